@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+import skimage.data
+import torch
+from hypothesis import settings
+
+import unweather
+from unweather.cli import run
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def photo():
+    pixels = np.array(skimage.data.astronaut()[20:276, 100:356])
+    pixels.setflags(write=False)
+    return pixels
+
+
+@pytest.fixture(scope="session")
+def restorer():
+    return unweather.Restorer()
+
+
+@pytest.fixture
+def command(capfd):
+    """Runs the command, and returns its exit status, standard output and lines of errors."""
+
+    def call(*arguments):
+        status = run([str(argument) for argument in arguments])
+        out, err = capfd.readouterr()
+        return status, out, err.splitlines()
+
+    return call
