@@ -1,0 +1,28 @@
+"""What the inference path must know about a network."""
+
+from dataclasses import dataclass
+
+from torch import nn
+
+
+@dataclass(frozen=True)
+class Contract:
+    """Set one as a module's `contract` attribute. The defaults are guesses for unknown networks.
+
+    Attributes:
+        multiple: The network is given sides, and tile origins, that this divides.
+        reach: A tile whose edges lie on that grid depends on no pixel farther from it than this.
+        values_per_pixel: The most numbers alive at once for each input pixel, in inference.
+        float32_images: It takes a float32 image whatever its weights are. bfloat16 cannot tell all
+            256 levels apart, so a network that adds a correction to its input should.
+    """
+
+    multiple: int = 64
+    reach: int = 64
+    values_per_pixel: int = 1024
+    float32_images: bool = False
+
+
+def contract_of(network: nn.Module) -> Contract:
+    contract = getattr(network, "contract", None)
+    return contract if isinstance(contract, Contract) else Contract()

@@ -1,0 +1,55 @@
+import pytest
+import torch
+from helpers import randomised
+
+import unweather
+
+SMALL = {"widths": (8, 8, 8)}
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 5), (7, 200), (101, 67)])
+def test_any_size_keeps_its_shape_and_its_input(size):
+    x = torch.rand(2, 3, *size, dtype=torch.float64)
+    before = x.clone()
+    assert unweather.create_model("priornet", **SMALL).double()(x).shape == x.shape
+    assert torch.equal(x, before)
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_every_parameter_gets_a_gradient(mixed):
+    network = unweather.create_model("priornet", **SMALL)
+    with torch.autocast("cpu", torch.bfloat16, mixed):
+        network(torch.rand(2, 3, 40, 64)).square().sum().backward()
+    assert all(0 < parameter.grad.norm() < torch.inf for parameter in network.parameters())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"encoder_blocks": (2, 1, 3), "decoder_blocks": (0, 3, 2)},
+        {"windows": (4, 0, 8), "encoder_blocks": (0, 0, 0)},
+        {"windows": (0, 0, 0)},
+    ],
+)
+def test_nothing_beyond_the_reach_matters(settings):
+    network = randomised(unweather.create_model("priornet", **SMALL, **settings), 0.2).double()
+    multiple, reach = network.contract.multiple, network.contract.reach
+    x = torch.rand(1, 3, multiple, 2 * reach + 3 * multiple, dtype=torch.float64)
+    whole = network(x)[..., reach + multiple : reach + 2 * multiple]
+    tile = network(x[..., multiple:-multiple])[..., reach:-reach]
+    torch.testing.assert_close(tile, whole, rtol=0, atol=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("priornett", {}, "did you mean 'priornet'"),
+        ("priornet", {"width": (8, 8, 8)}, "did you mean 'widths'"),
+        ("priornet", {"widths": (8, 8)}, "one entry for each level"),
+        ("priornet", {"heads": 5}, "do not divide"),
+    ],
+)
+def test_wrong_settings_are_explained(name, settings, message):
+    with pytest.raises(unweather.UsageError, match=message):
+        unweather.create_model(name, **settings)
