@@ -1,0 +1,20 @@
+"""Reading and writing pictures so that nothing but their pixels changes."""
+
+from unweather.media.files import find_pictures, format_for, read, write
+from unweather.media.picture import MAX_PIXELS, Page, Picture, Pixels, from_float, to_float
+from unweather.media.rewriting import Progress, rewrite
+
+__all__ = [
+    "MAX_PIXELS",
+    "Page",
+    "Picture",
+    "Pixels",
+    "Progress",
+    "find_pictures",
+    "format_for",
+    "from_float",
+    "read",
+    "rewrite",
+    "to_float",
+    "write",
+]
