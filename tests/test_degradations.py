@@ -1,0 +1,107 @@
+import io
+
+import numpy as np
+import PIL.Image
+import pytest
+import torch
+from helpers import psnr
+from hypothesis import given
+from hypothesis import strategies as st
+
+from unweather import UsageError, degradations, ops
+from unweather.degradations import KINDS, Chain
+
+GREY = np.full((256, 256, 3), 0.5, np.float32)
+
+
+def correlation(a, b):
+    return np.corrcoef(a.ravel(), b.ravel())[0, 1]
+
+
+@given(
+    st.lists(st.sampled_from(list(KINDS)), min_size=1, max_size=3).map("+".join),
+    st.tuples(st.integers(1, 40), st.integers(1, 40), st.sampled_from([1, 3])),
+    st.integers(0, 2**32),
+)
+def test_any_chain_is_pure_and_keeps_shape_and_range(spec, shape, seed):
+    image = np.random.default_rng(seed).random(shape, np.float32)
+    image.setflags(write=False)
+    steps = Chain(spec).sample(np.random.default_rng(seed))
+    damaged = degradations.apply(image, steps)
+    assert (damaged.shape, damaged.dtype) == (shape, np.float32)
+    assert 0 <= damaged.min() <= damaged.max() <= 1
+    np.testing.assert_array_equal(Chain(spec)(image, np.random.default_rng(seed)), damaged)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        f"{name}:{key}={limit}"
+        for name, kind in KINDS.items()
+        for key, parameter in kind.parameters.items()
+        for limit in parameter.limits
+    ],
+)
+def test_every_parameter_works_at_its_limits(spec):
+    assert np.isfinite(Chain(spec)(GREY[:20, :30], np.random.default_rng(0))).all()
+
+
+def test_ranges_are_drawn_from_end_to_end():
+    chain, random = Chain(" JPEG : quality = 10..13 "), np.random.default_rng(0)
+    assert {chain.sample(random)[0].parameters["quality"] for _ in range(99)} == {10, 11, 12, 13}
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("nosie", "did you mean 'noise'"),
+        ("", "choose from"),
+        ("noise:sigm=3", "did you mean 'sigma'"),
+        ("noise:sigma", "needs a number"),
+        ("noise:sigma=nan", "must lie"),
+        ("noise:sigma=9..3", "lower number first"),
+        ("noise:sigma=1,sigma=2", "twice"),
+        ("jpeg:quality=0", "from 1 to 100"),
+        ("jpeg:quality=9.5", "whole"),
+    ],
+)
+def test_wrong_specs_are_explained(spec, message):
+    with pytest.raises(UsageError, match=message):
+        Chain(spec)
+
+
+def test_gaussian_noise_is_white_and_as_strong_as_asked():
+    noise = degradations.gaussian_noise(GREY, 25) - GREY
+    assert noise.std() * 255 == pytest.approx(25, rel=0.01)
+    assert abs(correlation(noise[1:], noise[:-1])) < 0.02
+
+
+def test_camera_noise_is_correlated_and_depends_on_the_signal():
+    noise = degradations.camera_noise(GREY, 8, quality=100) - GREY
+    assert (noise @ [0.299, 0.587, 0.114]).std() * 255 == pytest.approx(8, rel=0.05)
+    assert correlation(noise[1:], noise[:-1]) > 0.4
+    assert 0.4 < correlation(noise[..., 0], noise[..., 1]) < 0.95
+    dark, bright = (
+        degradations.camera_noise(GREY * gain, 8, shot=0.5).std() for gain in (0.4, 1.6)
+    )
+    assert dark > 1.3 * bright
+
+
+def test_jpeg_is_what_saving_a_file_does(photo):
+    saved = io.BytesIO()
+    PIL.Image.fromarray(photo).save(saved, "JPEG", quality=10)
+    assert psnr(degradations.jpeg(photo / np.float32(255), 10), PIL.Image.open(saved)) > 100
+
+
+@pytest.mark.parametrize(("angle", "across"), [(0, 0), (22.5, 1), (-45, 6)])
+def test_rain_brightens_along_its_angle(angle, across):
+    rainy = degradations.rain(GREY, amount=0.2, angle=angle)
+    assert (rainy >= GREY).all()
+    assert (
+        ops.hog(torch.from_numpy(rainy).permute(2, 0, 1)[None]).mean((0, 2, 3)).argmax() == across
+    )
+
+
+def test_the_seed_depends_on_the_name():
+    first, again, other = (degradations.generator_for(name).random() for name in ("a", "a", "b"))
+    assert first == again != other
