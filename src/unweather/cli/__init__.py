@@ -1,0 +1,42 @@
+"""The `unweather` command. Each subcommand imports what it needs, so that `--help` is instant."""
+
+import sys
+from collections.abc import Callable, Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from unweather.cli import terminal
+from unweather.cli.bench import bench
+from unweather.cli.degrade import degrade
+from unweather.cli.restore import restore
+from unweather.cli.train import train
+from unweather.errors import UnweatherError, UsageError
+
+app = App(
+    name="unweather",
+    help="Remove noise, JPEG damage and rain from photos.",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+_COMMANDS: tuple[Callable[..., int | None], ...] = (restore, degrade, train, bench)
+for order, command in enumerate(_COMMANDS):
+    app.command(command, sort_key=order)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """The exit status: 0 when all went well, 1 when some input failed, 2 for wrong usage."""
+    try:
+        with terminal.showing_logs():
+            return app(list(arguments), exit_on_error=False, print_error=False) or 0
+    except (CycloptsError, UsageError) as error:
+        terminal.complain(error)
+        return 2
+    except UnweatherError as error:
+        terminal.complain(error)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

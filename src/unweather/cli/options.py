@@ -1,0 +1,16 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+Model = Annotated[str, Parameter(help="The name of shipped weights, or a file of them.")]
+Memory = Annotated[
+    str | None,
+    Parameter(help="What the network may use at once, such as 2GB. Larger photos are tiled."),
+]
+Device = Annotated[str | None, Parameter(help="cpu, cuda or mps. The fastest present by default.")]
+Precision = Annotated[
+    str | None, Parameter(help="float32, bfloat16 or float16. Chosen for the hardware by default.")
+]
+Overwrite = Annotated[bool, Parameter(help="Replace outputs that exist, instead of skipping them.")]

@@ -1,0 +1,61 @@
+"""Choosing the device and the precision, and getting the most from memory."""
+
+import ctypes
+import platform
+import re
+
+import torch
+
+from unweather.errors import UsageError, unknown_name
+
+PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def choose_device(wanted: str | torch.device | None = None) -> torch.device:
+    present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
+    available = [kind for kind, count in present.items() if count] + ["cpu"]
+    kind, _, index = str(wanted or available[0]).lower().partition(":")
+    if kind not in available or index not in ("", *map(str, range(present.get(kind, 1)))):
+        raise UsageError(f"device {str(wanted)!r} is not available; use {' or '.join(available)}")
+    return torch.device(kind, int(index)) if index else torch.device(kind)
+
+
+def choose_precision(device: torch.device, wanted: str | torch.dtype | None = None) -> torch.dtype:
+    """bfloat16 where the hardware computes in it. Where it is imitated, it is far slower."""
+    if wanted is None:
+        return torch.bfloat16 if has_bfloat16(device) else torch.float32
+    name = str(wanted).removeprefix("torch.")
+    if name not in PRECISIONS:
+        raise unknown_name("precision", name, PRECISIONS)
+    return PRECISIONS[name]
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
+    features = torch.cpu.get_capabilities()
+    native = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    return native and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def parse_memory(amount: str | float) -> int:
+    """Bytes from a number of them, or from text such as `500MB`, `1.5 GB` or `2GiB`."""
+    if not isinstance(amount, str) and 0 < amount < float("inf"):
+        return int(amount)
+    match = re.fullmatch(r"(\d*\.?\d+) *([kmgt])(i?)b?", str(amount).strip().lower())
+    if not match:
+        raise UsageError(f"memory {amount!r} is not an amount such as 500MB or 2GB")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** (1 + "kmgt".index(match[2])))
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks instead of returning them and faulting their pages in again.
+
+    It changes the whole process, so the command calls it and the library does not.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, 2**30)

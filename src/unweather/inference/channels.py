@@ -1,0 +1,51 @@
+"""Showing an RGB network any kind of pixels: grey, CMYK, transparent, or beyond black and white."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from unweather.errors import UsageError
+from unweather.media import Pixels
+
+_FILL_RADIUS = 8
+
+
+def working_range(pixels: Pixels) -> tuple[float, float]:
+    """The values that the network sees as black and white.
+
+    Floats may overshoot, as unclipped noise does, and the range widens to hold them. It stops at
+    -1 and 2, or a few highlights would squeeze the rest into black.
+    """
+    if pixels.dtype.kind != "f":
+        return 0, np.iinfo(pixels.dtype).max
+    low, high = float(pixels.min()), float(pixels.max())
+    if not np.isfinite([low, high]).all():
+        raise UsageError("the image has values that are not finite; replace them first")
+    if high > 16 and np.count_nonzero(pixels > 2) > pixels.size / 2:
+        raise UsageError(f"float images run from 0 to 1, but this one reaches {high:g}; scale it")
+    return min(0, max(-1, low)), max(1, min(2, high))
+
+
+def through_rgb(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Run an RGB network on (1, C, H, W) of grey, RGB or CMYK."""
+    if x.shape[1] == 1:
+        return network(x.expand(-1, 3, -1, -1)).mean(1, keepdim=True)
+    if x.shape[1] == 4:
+        # Ink is the negative of light. The plates stay apart, so that black is not remixed.
+        return 1 - torch.cat([through_rgb(network, 1 - inks) for inks in x.split(3, dim=1)], dim=1)
+    return network(x)
+
+
+def hide_invisible(x: Tensor, visible: Tensor) -> Tensor:
+    """Give transparent pixels the colour of visible ones nearby, so that theirs cannot bleed."""
+    if visible.all():
+        return x
+    side = 2 * _FILL_RADIUS + 1
+    sums = torch.cat([x * visible, visible.to(x.dtype)], dim=1)
+    sums = F.avg_pool2d(sums, (1, side), stride=1, padding=(0, _FILL_RADIUS))
+    sums = F.avg_pool2d(sums, (side, 1), stride=1, padding=(_FILL_RADIUS, 0))
+    nearby = (sums[:, :-1] + 0.5e-6) / (sums[:, -1:] + 1e-6)
+    return torch.where(visible, x, nearby)

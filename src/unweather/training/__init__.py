@@ -1,0 +1,6 @@
+"""Training from a recipe."""
+
+from unweather.training.recipe import Recipe, load_recipe
+from unweather.training.trainer import train
+
+__all__ = ["Recipe", "load_recipe", "train"]

@@ -1,0 +1,54 @@
+"""Floors on photos that the weights were not trained on. The model card has the real scores."""
+
+import numpy as np
+import PIL.Image
+import pytest
+import skimage.data
+from helpers import psnr
+
+from unweather import degradations, media
+from unweather.checkpoints import SHIPPED
+
+
+def damaged(pixels, spec):
+    values = degradations.Chain(spec)(media.to_float(pixels), np.random.default_rng(0))
+    return media.from_float(values, pixels.dtype)
+
+
+@pytest.mark.parametrize(
+    ("spec", "gain"),
+    [
+        ("noise:sigma=25", 10),
+        ("camera:sigma=8", 4),
+        ("jpeg:quality=10", 1),
+        ("rain:amount=0.3,opacity=0.8", 4),
+        ("rain:amount=0.3,opacity=0.8+noise:sigma=10+jpeg:quality=70", 3),
+    ],
+)
+def test_damage_is_reduced(spec, gain, photo, restorer):
+    image = damaged(photo, spec)
+    assert psnr(restorer(image), photo) > psnr(image, photo) + gain
+
+
+def test_a_clean_photo_is_left_alone(restorer):
+    cat = skimage.data.chelsea()
+    assert psnr(restorer(cat), cat) > 38
+
+
+@pytest.mark.parametrize("colour", [(0, 0, 0), (255, 255, 255), (60, 35, 20), (0, 0, 255)])
+def test_flat_stays_flat(colour, restorer):
+    flat = np.full((256, 256, 3), colour, np.uint8)
+    assert np.abs(restorer(flat).astype(int) - flat).max() <= 3
+
+
+def test_rain_is_removed_from_a_photo_stored_on_its_side(photo, restorer, tmp_path):
+    rainy, exif = damaged(photo, "rain:amount=0.3,angle=5"), PIL.Image.Exif()
+    exif[274] = 6
+    PIL.Image.fromarray(np.rot90(rainy)).save(tmp_path / "a.png", exif=exif)
+    restorer.restore_file(tmp_path / "a.png", tmp_path / "b.png")
+    upright = media.read(tmp_path / "b.png").pages[0].upright()
+    assert psnr(upright, photo) == pytest.approx(psnr(restorer(rainy), photo), abs=0.5)
+
+
+def test_they_fit_in_ten_megabytes():
+    assert SHIPPED["priornet"].stat().st_size <= 10_000_000
