@@ -53,3 +53,11 @@ def test_nothing_beyond_the_reach_matters(settings):
 def test_wrong_settings_are_explained(name, settings, message):
     with pytest.raises(unweather.UsageError, match=message):
         unweather.create_model(name, **settings)
+
+
+def test_inference_in_bands_equals_the_whole():
+    network = randomised(unweather.create_model("priornet", **SMALL), 0.2).double()
+    x = torch.rand(2, 3, 300, 500, dtype=torch.float64)
+    with torch.no_grad():
+        in_bands = network(x)
+    torch.testing.assert_close(in_bands, network(x), rtol=0, atol=1e-11)

@@ -104,7 +104,7 @@ def test_a_nan_is_reported_and_spoils_nothing(recipe, monkeypatch, caplog):
 
 def test_mixed_precision_trains(recipe):
     network = unweather.load_model(train(load_recipe(recipe, steps=3), precision="bfloat16"))
-    assert network.local.below.attention.prior.query_table.abs().max() > 0
+    assert network.levels[1].attention.prior.query_table.abs().max() > 0
 
 
 def test_held_out_photos_are_not_trained_on_whatever_the_seed(recipe):

@@ -57,5 +57,5 @@ def keep_freed_memory() -> None:
     It changes the whole process, so the command calls it and the library does not.
     """
     if platform.libc_ver()[0] == "glibc":
-        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(option, 2**30)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**27)
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**24)

@@ -4,6 +4,7 @@ Nothing in it looks at the whole image, so tiles that overlap by its reach give 
 """
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -19,6 +20,7 @@ _OUTPUT_GAIN = 1 / 4
 # A constant in place of each image's own mean, which would differ from tile to tile.
 _TYPICAL_ENERGY = 0.02
 _HOG_REACH = 4
+_BAND_PIXELS = 8192
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class PriorNetConfig:
                 guide_scale, guide_margin = guide_scale or scale, margin
         margin += sum(2 * (2 << level) * self.encoder_blocks[level] for level in levels)
         reach = max(margin + 2, guide_margin + _HOG_REACH * guide_scale)
-        values = 20 + 5 * max(width // 4 ** (level + 1) for level, width in enumerate(self.widths))
+        values = 12 + 3 * max(width // 4 ** (level + 1) for level, width in enumerate(self.widths))
         return Contract(multiple, _round_up(reach, multiple), values, float32_images=True)
 
 
@@ -73,40 +75,44 @@ def _round_up(value: int, multiple: int) -> int:
 
 
 class _Level(nn.Module):
-    """One level of the U-Net, with all the levels below inside it."""
+    """The layers at one resolution, with the ways down to the next and back up."""
 
     def __init__(self, config: PriorNetConfig, index: int) -> None:
         super().__init__()
         width, window = config.widths[index], config.windows[index]
-        self.encoder = nn.Sequential(
-            *(ResidualBlock(width) for _ in range(config.encoder_blocks[index]))
+        self.encoder, self.decoder = (
+            nn.ModuleList(ResidualBlock(width) for _ in range(counts[index]))
+            for counts in (config.encoder_blocks, config.decoder_blocks)
         )
         self.attention = HogAttention(width, config.heads, window, config.bins) if window else None
         self.norm = nn.LayerNorm(width) if window else nn.Identity()
-        self.below: _Level | None = None
         if index + 1 < len(config.widths):
             self.down = nn.Conv2d(width, config.widths[index + 1], 2, stride=2)
-            self.below = _Level(config, index + 1)
             self.up = nn.Linear(config.widths[index + 1], 4 * width, bias=False)
-        self.decoder = nn.Sequential(
-            *(ResidualBlock(width) for _ in range(config.decoder_blocks[index]))
-        )
+        self.cell = max(2, window)
 
-    def forward(self, x: Tensor, image: Tensor, histogram: Tensor | None = None) -> Tensor:
-        x = self.encoder(x)
-        if histogram is not None:
-            histogram = F.avg_pool2d(histogram, 2)
-        elif self.attention is not None:
-            guide = F.avg_pool2d(image.detach(), image.shape[2] // x.shape[2])
-            histogram = ops.hog(guide, self.attention.bins, _TYPICAL_ENERGY)
-        if self.below is not None:
-            coarse = self.below(self.down(x), image, histogram)
-            x = _add_blocks(x, self.up(coarse.permute(0, 2, 3, 1)))
+    def merge(self, x: Tensor, below: Tensor | None, histogram: Tensor | None) -> Tensor:
+        """Add what the level below found, then attend. In inference this writes over x."""
+        if torch.is_grad_enabled() or torch.compiler.is_compiling() or not x.is_cpu:
+            return self._merge(x, below, histogram)
+        # Nothing here crosses a window's edge, so it can go in bands that stay in the cache.
+        rows = self.cell * max(1, _BAND_PIXELS // (self.cell * x.shape[0] * x.shape[3]))
+        for top in range(0, x.shape[2], rows):
+            band, half = slice(top, top + rows), slice(top // 2, (top + rows) // 2)
+            x[:, :, band] = self._merge(
+                x[:, :, band],
+                None if below is None else below[:, :, half],
+                None if histogram is None else histogram[:, :, band],
+            )
+        return x
+
+    def _merge(self, x: Tensor, below: Tensor | None, histogram: Tensor | None) -> Tensor:
+        if below is not None:
+            x = _add_blocks(x, self.up(below.permute(0, 2, 3, 1)))
         if self.attention is not None:
             normal = self.norm(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
             x = x + self.attention(normal, histogram=histogram)
-        result: Tensor = self.decoder(x)
-        return result
+        return x
 
 
 def _as_blocks(x: Tensor) -> Tensor:
@@ -129,7 +135,7 @@ class PriorNet(nn.Module):
         self.config = config
         self.contract = config.contract
         self.stem = nn.Conv2d(12, config.widths[0], 3, padding=1)
-        self.local = _Level(config, 0)
+        self.levels = nn.ModuleList(_Level(config, index) for index in range(len(config.widths)))
         self.head = nn.Conv2d(config.widths[0], 12, 3, padding=1)
         # Start close to doing nothing.
         with torch.no_grad():
@@ -140,9 +146,40 @@ class PriorNet(nn.Module):
         height, width = image.shape[2:]
         image = ops.pad_to_multiple(image, self.contract.multiple)
         image = image.contiguous(memory_format=torch.channels_last)
+        correction = self.head(self._local_branch(image)).permute(0, 2, 3, 1)
+        return _add_blocks(image, correction, _OUTPUT_GAIN)[:, :, :height, :width]
+
+    def _local_branch(self, image: Tensor) -> Tensor:
+        # One name for all the maps, so that each is freed as soon as it has been used.
+        x: Tensor = _as_blocks(image).flatten(3).permute(0, 3, 1, 2)
         # The image may be more precise than the weights: only the correction is then rounded.
-        centred = (image - 0.5).mul_(_INPUT_GAIN).to(self.stem.weight.dtype)
-        centred = _as_blocks(centred).flatten(3).permute(0, 3, 1, 2)
-        correction = self.head(self.local(self.stem(centred), image))
-        restored = _add_blocks(image, correction.permute(0, 2, 3, 1), _OUTPUT_GAIN)
-        return restored[:, :, :height, :width]
+        x = self.stem((x - 0.5).mul_(_INPUT_GAIN).to(self.stem.weight.dtype))
+        levels, skips = cast(list[_Level], list(self.levels)), []
+        for level in levels:
+            for block in level.encoder:
+                x = block(x)
+            if level is not levels[-1]:
+                skips.append(x)
+                x = level.down(x)
+        histograms = self._histograms(image)
+        for level in reversed(levels):
+            if level is levels[-1]:
+                x = level.merge(x, None, histograms.pop())
+            else:
+                x = level.merge(skips.pop(), x, histograms.pop())
+            for block in level.decoder:
+                x = block(x)
+        return x
+
+    def _histograms(self, image: Tensor) -> list[Tensor | None]:
+        """For each level: computed at the first that has attention, and pooled from there on."""
+        histogram: Tensor | None = None
+        histograms = []
+        for index, window in enumerate(self.config.windows):
+            if histogram is not None:
+                histogram = F.avg_pool2d(histogram, 2)
+            elif window:
+                guide = F.avg_pool2d(image.detach(), 2 << index)
+                histogram = ops.hog(guide, self.config.bins, _TYPICAL_ENERGY)
+            histograms.append(histogram)
+        return histograms

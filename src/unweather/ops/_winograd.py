@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
@@ -36,7 +37,7 @@ def _workspace(x: Tensor, group: int) -> Any:
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor, finish: int, other: Tensor) -> Tensor:
     panels = weight.detach().unflatten(0, (-1, LANES)).permute(3, 4, 0, 2, 1).reshape(9, -1)
     filters = _FILTER_TRANSFORM @ panels
-    out = torch.empty_like(x)
+    out = torch.from_numpy(np.empty(x.shape, np.float32))  # NumPy asks for huge pages
     kernels.convolve(
         x.numpy(),
         filters.numpy(),
