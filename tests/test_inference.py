@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import PIL.Image
 import pytest
@@ -9,8 +11,8 @@ from torch import nn
 
 import unweather
 from unweather import Restorer, UnweatherError, UsageError, hardware
-from unweather.inference import restorer as restorer_module
-from unweather.inference.tiling import plan_tiles, smallest_tile
+from unweather.inference import runner
+from unweather.inference.tiling import blend_shares, plan_tiles, smallest_tile
 from unweather.models import Contract
 
 
@@ -26,8 +28,8 @@ class Stub(nn.Module):
 @given(st.integers(1, 3000), st.integers(1, 3000), st.integers(1000, 4_000_000))
 def test_tiles_cover_the_picture_once_within_the_limit(height, width, limit):
     contract = Contract(multiple=32, reach=96)
-    tiles = plan_tiles(height, width, limit, contract)
-    assert bool(tiles) == (limit >= smallest_tile(height, width, contract))
+    limit = max(limit, smallest_tile(height, width, contract))
+    tiles = product(*plan_tiles(height, width, limit, contract))
     covered = np.zeros((height, width), np.uint8)
     for rows, columns in tiles:
         covered[rows.kept, columns.kept] += 1
@@ -35,13 +37,13 @@ def test_tiles_cover_the_picture_once_within_the_limit(height, width, limit):
         for (given_part, kept), length in ((rows, height), (columns, width)):
             assert given_part == slice(max(0, kept.start - 96), min(length, kept.stop + 96))
             assert given_part.start % 32 == 0
-    assert (covered == bool(tiles)).all()
+    assert (covered == 1).all()
 
 
 @pytest.mark.parametrize(("precision", "least"), [("float32", 100), ("bfloat16", 55)])
 def test_tiled_equals_untiled(precision, least, photo):
     image, shares = np.float32(noisy(np.tile(photo, (2, 2, 1))[:333, :421]) / 255), []
-    tiled = Restorer(memory="30MB", precision=precision)(image, shares.append)
+    tiled = Restorer(memory="20MB", precision=precision)(image, shares.append)
     assert len(shares) > 1
     assert shares[-1] == 1
     assert psnr(tiled, Restorer(precision=precision)(image)) > least
@@ -51,7 +53,7 @@ def test_the_fast_kernels_and_bfloat16_give_the_same_picture(photo, monkeypatch)
     image = np.float32(noisy(photo) / 255)
     plain = Restorer(precision="float32")(image)
     assert psnr(Restorer(precision="bfloat16")(image), plain) > 50
-    monkeypatch.setattr(restorer_module, "FAST_KERNELS_FROM", 0)
+    monkeypatch.setattr(runner, "FAST_KERNELS_FROM", 0)
     assert psnr(Restorer(precision="float32")(image), plain) > 100
 
 
@@ -137,7 +139,7 @@ def test_a_result_that_is_not_finite_is_never_written(bad, photo, tmp_path):
 def test_a_users_module_is_left_as_it_was_and_loses_no_level(photo):
     module = nn.Sequential(nn.Identity(), nn.Dropout()).train()
     deep = photo * np.uint16(256) + np.uint16(77)
-    np.testing.assert_array_equal(Restorer(module)(deep), deep)
+    np.testing.assert_array_equal(Restorer(module, precision="bfloat16")(deep), deep)
     assert module.training
 
 
@@ -173,3 +175,41 @@ def test_bfloat16_is_chosen_only_where_it_is_native(feature, precision, monkeypa
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True, raising=False)
     assert hardware.choose_precision(torch.device("cpu")) == hardware.PRECISIONS[precision]
+
+
+@given(st.integers(1, 3000), st.integers(100, 900))
+def test_blended_tiles_count_once_everywhere(length, side):
+    _, spans = plan_tiles(8, length, 8 * side, Contract(multiple=8))
+    total = np.zeros(length)
+    for span in spans:
+        total[span.given] += blend_shares(span, spans)
+    np.testing.assert_allclose(total, 1, atol=1e-6)
+
+
+def test_a_network_that_sees_everything_gets_one_piece_or_tiles_without_seams():
+    seen = []
+
+    def flatten(x):
+        seen.append(x.shape)
+        return x.mean().expand_as(x)
+
+    ramp = np.tile(np.linspace(0, 1, 1280, dtype=np.float32), (64, 1))
+    assert np.ptp(Restorer(Stub(flatten), precision="float32")(ramp)) < 1e-6
+    assert seen == [(1, 3, 64, 1280)]
+    tiled = Restorer(Stub(flatten), precision="float32", memory="130MB")(ramp)
+    assert len(seen) > 3
+    assert np.ptp(tiled) > 0.5
+    assert np.abs(np.diff(tiled)).max() < 0.01
+
+
+def test_grey_weights_restore_each_colour_alone(photo):
+    restorer = Restorer(unweather.create_model("code-small", image_channels=1))
+    planes = [restorer(photo[:20, :37, index]) for index in range(3)]
+    np.testing.assert_array_equal(restorer(photo[:20, :37]), np.dstack(planes))
+    assert not np.array_equal(planes[0], photo[:20, :37, 0])
+
+
+def test_a_budget_that_is_too_small_names_one_that_works(photo):
+    with pytest.raises(UsageError, match=r"budget of \d+MB") as caught:
+        unweather.restore(photo, memory="1MB")
+    assert unweather.restore(photo, memory=str(caught.value).split()[-1]).shape == photo.shape

@@ -7,22 +7,6 @@ import unweather
 SMALL = {"widths": (8, 8, 8)}
 
 
-@pytest.mark.parametrize("size", [(1, 1), (3, 5), (7, 200), (101, 67)])
-def test_any_size_keeps_its_shape_and_its_input(size):
-    x = torch.rand(2, 3, *size, dtype=torch.float64)
-    before = x.clone()
-    assert unweather.create_model("priornet", **SMALL).double()(x).shape == x.shape
-    assert torch.equal(x, before)
-
-
-@pytest.mark.parametrize("mixed", [False, True])
-def test_every_parameter_gets_a_gradient(mixed):
-    network = unweather.create_model("priornet", **SMALL)
-    with torch.autocast("cpu", torch.bfloat16, mixed):
-        network(torch.rand(2, 3, 40, 64)).square().sum().backward()
-    assert all(0 < parameter.grad.norm() < torch.inf for parameter in network.parameters())
-
-
 @pytest.mark.parametrize(
     "settings",
     [

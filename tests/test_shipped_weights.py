@@ -7,7 +7,7 @@ import skimage.data
 from helpers import psnr
 
 from unweather import degradations, media
-from unweather.checkpoints import SHIPPED
+from unweather.checkpoints import WEIGHTS
 
 
 def damaged(pixels, spec):
@@ -51,4 +51,4 @@ def test_rain_is_removed_from_a_photo_stored_on_its_side(photo, restorer, tmp_pa
 
 
 def test_they_fit_in_ten_megabytes():
-    assert SHIPPED["priornet"].stat().st_size <= 10_000_000
+    assert WEIGHTS["priornet"].size <= 10_000_000

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import PIL.Image
@@ -166,6 +167,18 @@ def test_named_recipes_run(name, recipe, tmp_path, monkeypatch):
     assert weights.exists()
 
 
-def test_only_overshoot_that_clipping_mends_is_forgiven():
-    restored, clean = torch.tensor([1.2, 1.2, -0.1, 0.1]), torch.tensor([1, 0.9, 0, 0])
-    assert torch.equal(losses.forgive_overshoot(restored, clean), torch.tensor([1, 1.2, 0, 0.1]))
+@pytest.mark.parametrize(
+    "model",
+    [
+        "'histoformer-small'",
+        "'hogformer-small'",
+        "'code-small'",
+        "'code-small', image_channels = 1",
+    ],
+)
+def test_the_small_presets_learn(model, recipe):
+    recipe.write_text(re.sub(r"model = .*", f"model = {{ name = {model} }}", RECIPE))
+    settings = load_recipe(recipe, hold_out=0, stages=[{"size": 16, "batch": 4}])
+    train(settings, precision="float32")
+    first, last = map(json.loads, (settings.output / "log.jsonl").read_text().splitlines())
+    assert last["loss"] < first["loss"] - 0.1

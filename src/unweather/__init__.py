@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from unweather.errors import FileError, UnweatherError, UsageError
 
 if TYPE_CHECKING:
-    from unweather.checkpoints import load_model, save_model
+    from unweather.checkpoints import load_model, load_weights, save_model
     from unweather.inference import Restorer, restore
     from unweather.models import create_model
 
@@ -17,6 +17,7 @@ __all__ = [
     "UsageError",
     "create_model",
     "load_model",
+    "load_weights",
     "restore",
     "save_model",
 ]
@@ -27,6 +28,7 @@ _HOMES = {
     "restore": "inference",
     "create_model": "models",
     "load_model": "checkpoints",
+    "load_weights": "checkpoints",
     "save_model": "checkpoints",
 }
 _MODULES = ("degradations", "layers", "losses", "media", "metrics", "models", "ops", "training")

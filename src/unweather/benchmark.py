@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from unweather import media, ops
 from unweather.errors import UsageError
 from unweather.inference import Restorer
+from unweather.models import contract_of
+from unweather.models.cost import multiply_adds, parameter_count
 
 _COUNTED_SIDE = 256
 
@@ -67,7 +68,7 @@ def compare(restorer: Restorer, width: int, height: int, repeats: int = 5) -> Re
             seconds := statistics.median(times),
             width * height / 1e6 / seconds,
             _kmac_per_pixel(network, batch),
-            sum(parameter.numel() for parameter in network.parameters()),
+            parameter_count(network),
         )
         for network, times in zip(
             (restorer.network, baseline), zip(*turns[1:], strict=True), strict=True
@@ -86,11 +87,9 @@ def _time(work: Callable[[], object]) -> float:
 
 
 def _kmac_per_pixel(network: nn.Module, like: torch.Tensor) -> float:
-    # The counter sees attention's products only when they are not fused.
-    plain_attention = nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH)
-    with torch.no_grad(), plain_attention, FlopCounterMode(display=False) as counter:
-        network(like.new_zeros(1, 3, _COUNTED_SIDE, _COUNTED_SIDE))
-    return float(counter.get_total_flops()) / 2000 / _COUNTED_SIDE**2
+    channels = contract_of(network).channels
+    count = multiply_adds(network, like.new_zeros(1, channels, _COUNTED_SIDE, _COUNTED_SIDE))
+    return count / 1000 / _COUNTED_SIDE**2
 
 
 def _describe(device: torch.device) -> str:

@@ -3,7 +3,10 @@
 import ctypes
 import platform
 import re
+from contextlib import suppress
+from pathlib import Path
 
+import psutil
 import torch
 
 from unweather.errors import UsageError, unknown_name
@@ -49,6 +52,17 @@ def parse_memory(amount: str | float) -> int:
     if not match:
         raise UsageError(f"memory {amount!r} is not an amount such as 500MB or 2GB")
     return int(float(match[1]) * (1024 if match[3] else 1000) ** (1 + "kmgt".index(match[2])))
+
+
+def spare_memory(device: torch.device) -> int:
+    """Half of the machine's memory, or less if less is free. On CUDA, most of what is free."""
+    if device.type == "cuda":
+        return int(0.8 * torch.cuda.mem_get_info(device)[0])
+    machine = psutil.virtual_memory()
+    total = machine.total
+    with suppress(OSError, ValueError):  # a container is killed at its own limit
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return int(min(total / 2, 0.8 * machine.available))
 
 
 def keep_freed_memory() -> None:

@@ -3,13 +3,48 @@
 import torch
 from torch import Tensor
 
+from unweather import ops
+
 
 def log_mse(restored: Tensor, clean: Tensor, floor: float = 2e-4) -> Tensor:
     """The mean over images of log(MSE + floor).
 
     A decibel counts the same on mild damage as on heavy, down to an error of about `floor`.
     """
-    return (restored - clean).square().mean((1, 2, 3)).add(floor).log().mean()
+    a, b = ops.comparable(restored, clean)
+    return (a - b).square().mean((1, 2, 3)).add(floor).log().mean()
+
+
+def charbonnier(restored: Tensor, clean: Tensor, epsilon: float = 1e-3) -> Tensor:
+    """The mean of sqrt(error² + ε²): L1, smoothed at zero."""
+    a, b = ops.comparable(restored, clean)
+    return ((a - b).square() + epsilon**2).sqrt().mean()
+
+
+def correlation(restored: Tensor, clean: Tensor) -> Tensor:
+    """The mean over images of (1 - r) / 2, where r is Pearson's coefficient over all their values.
+
+    From Histoformer (Sun et al., ECCV 2024).
+
+    >>> ramp = torch.arange(48.0).view(1, 3, 4, 4)
+    >>> round(correlation(2 * ramp + 1, ramp).item(), 4), round(correlation(-ramp, ramp).item(), 4)
+    (0.0, 1.0)
+    """
+    a, b = (image.flatten(1) for image in ops.comparable(restored, clean))
+    a, b = a - a.mean(1, keepdim=True), b - b.mean(1, keepdim=True)
+    r: Tensor = (a * b).sum(1) / (a.norm(dim=1) * b.norm(dim=1) + 1e-6)
+    return (1 - r).mean() / 2
+
+
+def hog(restored: Tensor, clean: Tensor, published: bool = False) -> Tensor:
+    """The mean squared difference of the two `ops.hog_descriptor`, which explains `published`.
+
+    From HOGformer (Wu et al., AAAI 2026).
+    """
+    a, b = (
+        ops.hog_descriptor(image, published=published) for image in ops.comparable(restored, clean)
+    )
+    return (a - b).square().mean()
 
 
 def forgive_overshoot(restored: Tensor, clean: Tensor) -> Tensor:

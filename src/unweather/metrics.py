@@ -2,6 +2,8 @@
 
 from torch import Tensor
 
+from unweather import ops
+
 
 def psnr(restored: Tensor, clean: Tensor) -> Tensor:
     """-10 log10(MSE) for each image, over all its channels and pixels, in float64.
@@ -10,6 +12,5 @@ def psnr(restored: Tensor, clean: Tensor) -> Tensor:
     >>> round(psnr(torch.zeros(1, 3, 4, 4), torch.full((1, 3, 4, 4), 0.1)).item(), 3)
     20.0
     """
-    if restored.shape != clean.shape:
-        raise ValueError(f"cannot compare {tuple(restored.shape)} with {tuple(clean.shape)}")
-    return -10 * (restored.double() - clean.double()).square().mean((1, 2, 3)).log10()
+    a, b = ops.comparable(restored.double(), clean.double())
+    return -10 * (a - b).square().mean((1, 2, 3)).log10()

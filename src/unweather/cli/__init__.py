@@ -8,6 +8,8 @@ from cyclopts import App, CycloptsError, Parameter
 from unweather.cli import terminal
 from unweather.cli.bench import bench
 from unweather.cli.degrade import degrade
+from unweather.cli.export import export
+from unweather.cli.models import models
 from unweather.cli.restore import restore
 from unweather.cli.train import train
 from unweather.errors import UnweatherError, UsageError
@@ -18,7 +20,7 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-_COMMANDS: tuple[Callable[..., int | None], ...] = (restore, degrade, train, bench)
+_COMMANDS: tuple[Callable[..., int | None], ...] = (restore, degrade, train, export, models, bench)
 for order, command in enumerate(_COMMANDS):
     app.command(command, sort_key=order)
 

@@ -34,7 +34,7 @@ def plan(inputs: list[Path], output: str | None, tag: str) -> list[Job]:
             for source, name in _sources(given, output, tag)
         ]
     jobs = list(dict.fromkeys(jobs))
-    _check_targets(jobs)
+    check_targets(jobs)
     return jobs
 
 
@@ -83,7 +83,7 @@ def _sources(given: Path, output: str | None, tag: str) -> list[tuple[Path, Path
     return [(path, path.relative_to(given)) for path in found]
 
 
-def _check_targets(jobs: list[Job]) -> None:
+def check_targets(jobs: list[Job]) -> None:
     sources = {_identity(job.source) for job in jobs if os.path.exists(job.source)}
     writers: dict[object, Path] = {}
     for source, target in jobs:

@@ -4,7 +4,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-Model = Annotated[str, Parameter(help="The name of shipped weights, or a file of them.")]
+Model = Annotated[
+    str,
+    Parameter(help="Weights: a name from `unweather models`, or a file of ours or the authors'."),
+]
 Memory = Annotated[
     str | None,
     Parameter(help="What the network may use at once, such as 2GB. Larger photos are tiled."),

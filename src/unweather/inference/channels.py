@@ -1,4 +1,4 @@
-"""Showing an RGB network any kind of pixels: grey, CMYK, transparent, or beyond black and white."""
+"""Showing a network any kind of pixels: grey, CMYK, transparent, or beyond black and white."""
 
 from collections.abc import Callable
 
@@ -29,14 +29,17 @@ def working_range(pixels: Pixels) -> tuple[float, float]:
     return min(0, max(-1, low)), max(1, min(2, high))
 
 
-def through_rgb(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """Run an RGB network on (1, C, H, W) of grey, RGB or CMYK."""
+def adapt(network: Callable[[Tensor], Tensor], takes: int, x: Tensor) -> Tensor:
+    """Run a network that `takes` three channels or one on (1, C, H, W) of grey, RGB or CMYK."""
+    if x.shape[1] == takes:
+        return network(x)
     if x.shape[1] == 1:
         return network(x.expand(-1, 3, -1, -1)).mean(1, keepdim=True)
-    if x.shape[1] == 4:
-        # Ink is the negative of light. The plates stay apart, so that black is not remixed.
-        return 1 - torch.cat([through_rgb(network, 1 - inks) for inks in x.split(3, dim=1)], dim=1)
-    return network(x)
+    if x.shape[1] == 3:
+        # Not luma and chroma, whose noise is weaker than what the weights were trained for.
+        return torch.cat([network(plane) for plane in x.split(1, dim=1)], dim=1)
+    # Ink is the negative of light. The plates stay apart, so that black is not remixed.
+    return 1 - torch.cat([adapt(network, takes, 1 - inks) for inks in x.split(3, dim=1)], dim=1)
 
 
 def hide_invisible(x: Tensor, visible: Tensor) -> Tensor:

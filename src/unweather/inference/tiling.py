@@ -1,8 +1,14 @@
 """Cutting a picture into overlapping tiles that fit in memory."""
 
+from itertools import product
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from unweather.models import Contract
+
+_BLENDED_MARGIN = 32
 
 
 class Span(NamedTuple):
@@ -16,23 +22,29 @@ class Span(NamedTuple):
         return slice(self.kept.start - self.given.start, self.kept.stop - self.given.start)
 
 
-def plan_tiles(height: int, width: int, limit: int, contract: Contract) -> list[tuple[Span, Span]]:
-    """The (rows, columns) that cover a picture with the least work, none over `limit` pixels.
+def plan_tiles(
+    height: int, width: int, limit: int, contract: Contract
+) -> tuple[list[Span], list[Span]]:
+    """The rows and columns that cover a picture with the least work, in tiles of at most `limit`
+    pixels. That must be at least `smallest_tile`."""
+    pairs = product(_cuts(height, contract), _cuts(width, contract))
+    down, across = min(
+        (pair for pair in pairs if pair[0].side * pair[1].side <= limit),
+        key=lambda pair: pair[0].work * pair[1].work,
+    )
+    return _spans(height, down.step, contract), _spans(width, across.step, contract)
 
-    Empty if even the smallest tile is over the limit.
-    """
-    rows, columns = _cuts(height, contract), _cuts(width, contract)
-    fitting = [
-        (down, across) for down in rows for across in columns if down.side * across.side <= limit
-    ]
-    if not fitting:
-        return []
-    down, across = min(fitting, key=lambda pair: pair[0].work * pair[1].work)
-    return [
-        (row, column)
-        for row in _spans(height, down.step, contract)
-        for column in _spans(width, across.step, contract)
-    ]
+
+def blend_shares(span: Span, spans: list[Span]) -> NDArray[np.float32]:
+    """How much one of the spans counts at each of its places. Together they count 1 everywhere."""
+    places = np.arange(span.given.start, span.given.stop, dtype=np.float32) + 0.5
+
+    def weight(other: Span) -> NDArray[np.float32]:
+        inside = np.minimum(places - other.given.start, other.given.stop - places)
+        # Squared, to distrust the pixels next to a tile's edge.
+        return np.asarray(inside.clip(0, 2 * _BLENDED_MARGIN) ** 2)
+
+    return np.asarray(weight(span) / sum(map(weight, spans)))
 
 
 def smallest_tile(height: int, width: int, contract: Contract) -> int:
@@ -58,7 +70,8 @@ def _cuts(length: int, contract: Contract) -> list[_Cut]:
 
 
 def _spans(length: int, step: int, contract: Contract) -> list[Span]:
-    reach = contract.reach + -contract.reach % contract.multiple
+    reach = _BLENDED_MARGIN if contract.reach is None else contract.reach
+    reach += -reach % contract.multiple
     return [
         Span(
             slice(max(0, start - reach), min(length, start + step + reach)),

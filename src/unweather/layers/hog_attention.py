@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unweather import ops
+from unweather.layers.parts import check_heads, check_positive, divisors
 
 
 class HogBias(nn.Module):
@@ -48,13 +49,10 @@ class HogAttention(nn.Module):
         self, channels: int, heads: int | None = None, window: int = 8, bins: int = 8
     ) -> None:
         super().__init__()
-        if min(channels, window, bins) < 1:
-            raise ValueError("channels, window and bins must be positive")
-        divisors = [count for count in range(1, channels + 1) if channels % count == 0]
+        check_positive(channels=channels, window=window, bins=bins)
         if heads is None:
-            heads = max(count for count in divisors if count <= max(1, channels // 32))
-        if heads not in divisors:
-            raise ValueError(f"{heads} heads do not divide {channels} channels; use {divisors}")
+            heads = max(count for count in divisors(channels) if count <= max(1, channels // 32))
+        check_heads(channels, heads)
         self.heads, self.window, self.bins = heads, window, bins
         self.qkv = nn.Linear(channels, 3 * channels)
         self.prior = HogBias(heads, window, bins)

@@ -12,14 +12,19 @@ class Contract:
     Attributes:
         multiple: The network is given sides, and tile origins, that this divides.
         reach: A tile whose edges lie on that grid depends on no pixel farther from it than this.
+            None if the network looks at the whole image: tiles are then avoided, and blended.
         values_per_pixel: The most numbers alive at once for each input pixel, in inference.
+        channels: 3, or 1 for a network that takes grey.
+        exact: It runs in float32 unless another precision is asked for.
         float32_images: It takes a float32 image whatever its weights are. bfloat16 cannot tell all
             256 levels apart, so a network that adds a correction to its input should.
     """
 
     multiple: int = 64
-    reach: int = 64
+    reach: int | None = None
     values_per_pixel: int = 1024
+    channels: int = 3
+    exact: bool = False
     float32_images: bool = False
 
 

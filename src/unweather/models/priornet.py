@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from unweather import ops
 from unweather.layers import HogAttention, ResidualBlock
+from unweather.layers.parts import ChannelNorm
 from unweather.models.contract import Contract
 
 # Damage is small beside the picture. These bring the features and the correction to unit scale.
@@ -85,7 +86,7 @@ class _Level(nn.Module):
             for counts in (config.encoder_blocks, config.decoder_blocks)
         )
         self.attention = HogAttention(width, config.heads, window, config.bins) if window else None
-        self.norm = nn.LayerNorm(width) if window else nn.Identity()
+        self.norm = ChannelNorm(width) if window else nn.Identity()
         if index + 1 < len(config.widths):
             self.down = nn.Conv2d(width, config.widths[index + 1], 2, stride=2)
             self.up = nn.Linear(config.widths[index + 1], 4 * width, bias=False)
@@ -110,8 +111,7 @@ class _Level(nn.Module):
         if below is not None:
             x = _add_blocks(x, self.up(below.permute(0, 2, 3, 1)))
         if self.attention is not None:
-            normal = self.norm(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-            x = x + self.attention(normal, histogram=histogram)
+            x = x + self.attention(self.norm(x), histogram=histogram)
         return x
 
 

@@ -1,7 +1,25 @@
 """Tensor maths. Every fast kernel sits behind a function that also has a plain PyTorch form."""
 
-from unweather.ops.hog import hog, orientation_code, sobel
+from unweather.ops.dct import dct2, dct_basis, idct2
+from unweather.ops.gradients import hog, hog_descriptor, orientation_code, sobel
+from unweather.ops.ordering import Order
 from unweather.ops.padding import pad_to_multiple
+from unweather.ops.precision import comparable, precise, precise_type
 from unweather.ops.residual import fast_kernels, residual_block
 
-__all__ = ["fast_kernels", "hog", "orientation_code", "pad_to_multiple", "residual_block", "sobel"]
+__all__ = [
+    "Order",
+    "comparable",
+    "dct2",
+    "dct_basis",
+    "fast_kernels",
+    "hog",
+    "hog_descriptor",
+    "idct2",
+    "orientation_code",
+    "pad_to_multiple",
+    "precise",
+    "precise_type",
+    "residual_block",
+    "sobel",
+]

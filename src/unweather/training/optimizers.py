@@ -34,7 +34,8 @@ class MuonAdamW:
         layers = (
             module for module in network.modules() if isinstance(module, nn.Linear | nn.Conv2d)
         )
-        matrices = {layer.weight for layer in layers}
+        # The filters of a grouped convolution do not form one matrix.
+        matrices = {layer.weight for layer in layers if getattr(layer, "groups", 1) == 1}
         named = dict(network.named_parameters())
         self._matrices = {name: value for name, value in named.items() if value in matrices}
         self._others = {name: value for name, value in named.items() if value not in matrices}

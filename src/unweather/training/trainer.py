@@ -15,7 +15,7 @@ from unweather import hardware, losses, metrics, ops
 from unweather.checkpoints import load_checkpoint, save_checkpoint, save_model
 from unweather.errors import FileError, UnweatherError, UsageError
 from unweather.inference import Restorer
-from unweather.models import create_model
+from unweather.models import FcaNet, contract_of, create_model
 from unweather.storage import write_atomically
 from unweather.training.material import Validation, prepare
 from unweather.training.optimizers import MuonAdamW
@@ -78,6 +78,8 @@ class _Run:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(recipe.seed)
             self.network = create_model(settings.pop("name", "priornet"), **settings)
+        if isinstance(self.network, FcaNet):
+            raise UsageError("FcaNet classifies images, and a recipe trains a restorer")
         self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizer = MuonAdamW(self.network, recipe.optimizer)
         self.step = 0
@@ -87,6 +89,8 @@ class _Run:
 
     def learn(self, damaged: Tensor, clean: Tensor) -> float | None:
         """Take one step and return its loss, or None if it had to be skipped."""
+        if contract_of(self.network).channels == 1:
+            damaged, clean = damaged[:, 1:2], clean[:, 1:2]
         mixed = self.precision != torch.float32
         with ops.fast_kernels(), torch.autocast(self.device.type, torch.bfloat16, mixed):
             restored = self.network(damaged.to(self.device))

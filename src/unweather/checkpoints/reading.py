@@ -1,0 +1,100 @@
+"""Getting the tensors out of a file, whatever they are wrapped in, without running any of it."""
+
+import pickle
+import re
+import zipfile
+from collections import OrderedDict
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import safetensors
+import torch
+from torch import Tensor
+
+from unweather.errors import FileError
+
+Tensors = dict[str, Tensor]
+
+# In order of preference: averaged weights are the ones that the authors score.
+_WRAPPERS = ("params_ema", "params", "state_dict")
+_PREFIXES = re.compile(r"((module|net|_orig_mod)\.)*")
+
+
+class Contents(NamedTuple):
+    tensors: Tensors
+    metadata: dict[str, str]
+
+
+def read(path: Path) -> Contents:
+    try:
+        with path.open("rb") as file:
+            head = file.read(9)
+    except OSError as error:
+        raise FileError(f"{path}: cannot be read: {error.strerror}") from error
+    try:
+        if head[8:] == b"{":
+            return _read_safetensors(path)
+        if head.startswith(b"PK\3\4"):
+            return Contents(_unwrap(_read_archive(path)), {})
+        if head.startswith(b"\x80"):  # from before PyTorch 1.6
+            return Contents(_unwrap(torch.load(path, map_location="cpu", weights_only=True)), {})
+    except Exception as error:  # unpickling damaged bytes can raise anything
+        cause = "it is truncated or damaged, or holds something other than plain weights"
+        raise FileError(f"{path}: {cause}; get the file of weights again") from error
+    raise FileError(f"{path}: not a checkpoint; expected safetensors or a file from torch.save")
+
+
+def _read_safetensors(path: Path) -> Contents:
+    with safetensors.safe_open(path, "pt") as file:
+        # Copied, so that the file is free to be replaced.
+        tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+        return Contents(_unwrap(tensors), file.metadata() or {})
+
+
+class _Inert:
+    """Stands in for whatever class or function a file names, and ignores all that it is given."""
+
+    def __init__(self, *_: Any, **__: Any) -> None: ...
+
+    __call__ = __setstate__ = __setitem__ = append = extend = add = __init__
+
+
+def _rebuild_tensor(storage: Any, offset: int, size: Any, stride: Any, *_: Any) -> Tensor:
+    return torch._utils._rebuild_tensor(storage, offset, size, stride)  # type: ignore[no-any-return]
+
+
+class _TensorsOnly(pickle.Unpickler):
+    """`weights_only` would refuse a file for the objects that Lightning stores beside weights."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        # New objects each time, because a pickle can set attributes on what it is handed.
+        return {
+            ("collections", "OrderedDict"): OrderedDict,
+            ("torch._utils", "_rebuild_tensor_v2"): lambda *parts: _rebuild_tensor(*parts),
+            ("torch._utils", "_rebuild_parameter"): lambda tensor, *_: tensor,
+        }.get((module, name)) or type("Inert", (_Inert,), {})
+
+
+def _read_archive(path: Path) -> Any:
+    # torch.load would run TorchScript without asking the unpickler.
+    with torch.serialization._open_zipfile_reader(str(path)) as reader:
+        if torch.serialization._is_torchscript_zip(reader):
+            raise ValueError("TorchScript")
+    with zipfile.ZipFile(path) as archive:
+        if any(entry.CRC for entry in archive.infolist()) and archive.testzip():
+            raise ValueError("a checksum is wrong")
+    unpickling = ModuleType("tensors_only")
+    vars(unpickling).update(Unpickler=_TensorsOnly)
+    return torch.load(path, map_location="cpu", pickle_module=unpickling, weights_only=False)
+
+
+def _unwrap(content: Any) -> Tensors:
+    while wrapper := next((key for key in _WRAPPERS if isinstance(content.get(key), dict)), None):
+        content = content[wrapper]
+    # Beside its `net`, a Lightning module may hold losses and metrics that have tensors too.
+    inside = {key: value for key, value in content.items() if re.match(r"(module\.)?net\.", key)}
+    tensors = {_PREFIXES.sub("", key, count=1): value for key, value in (inside or content).items()}
+    if len(tensors) != len(inside or content) or not all(map(torch.is_tensor, tensors.values())):
+        raise ValueError("not one set of weights")
+    return tensors

@@ -1,0 +1,117 @@
+"""FcaNet's attention."""
+
+import operator
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from unweather import ops
+from unweather.layers.parts import check_positive
+
+Frequencies = str | Sequence[tuple[int, int]]
+
+_GRID = 7
+# Each pair is a vertical and a horizontal frequency: the best alone on ImageNet, the lowest, and
+# the worst alone.
+_RANKINGS = {
+    "top": "00 01 60 05 02 10 12 40 50 16 30 04 06 03 35 22 "
+    "46 63 33 53 55 21 61 52 54 32 31 41 23 20 65 13",
+    "low": "00 01 10 11 02 20 21 12 22 03 30 40 04 13 31 05 "
+    "14 23 32 41 50 06 15 24 33 42 51 60 16 25 34 43",
+    "bot": "66 14 34 36 26 43 11 24 44 45 56 15 42 62 25 51 "
+    "64 13 65 20 23 41 31 32 54 52 61 21 55 53 33 63",
+}
+SELECTIONS = {
+    f"{name}{count}": tuple((int(pair[0]), int(pair[1])) for pair in ranking.split()[:count])
+    for name, ranking in _RANKINGS.items()
+    for count in (1, 2, 4, 8, 16, 32)
+}
+
+
+class FrequencyAttention(nn.Module):
+    """Squeeze-and-excitation that sees more than each channel's mean (Qin et al., ICCV 2021).
+
+    The map is pooled to `size`. The channels are split into runs, as evenly as they can be, and
+    each run is projected on one DCT basis function, which gives a number z for each channel:
+
+        y = x · sigmoid(W₂ relu(W₁ z)).
+
+    Maps (B, C, H, W) of any size to the same shape, deterministically on any device.
+
+    Args:
+        size: The side, or the height and width, to pool to: at least 7.
+        frequencies: `top`, `low` or `bot` with 1, 2, 4, 8, 16 or 32; or a list of vertical and
+            horizontal frequencies from 0 to 6, which are scaled to `size`.
+        reduction: The channels for each hidden unit.
+        learnable: The filters start as those basis functions, and are trained.
+
+    >>> FrequencyAttention(100, frequencies=[(0, 0), (0, 1)])(torch.rand(1, 100, 5, 30)).shape
+    torch.Size([1, 100, 5, 30])
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        size: int | tuple[int, int] = _GRID,
+        frequencies: Frequencies = "top16",
+        reduction: int = 16,
+        learnable: bool = False,
+    ) -> None:
+        super().__init__()
+        check_positive(channels=channels, reduction=reduction)
+        self.size = (size, size) if isinstance(size, int) else (size[0], size[1])
+        if min(self.size) < _GRID:
+            raise ValueError(f"size must be at least {_GRID}, not {size}; smaller maps still work")
+        pairs = _pairs(frequencies)[:channels]
+        runs = [pairs[channel * len(pairs) // channels] for channel in range(channels)]
+        scaled = [[u * (self.size[0] // _GRID), v * (self.size[1] // _GRID)] for u, v in runs]
+        self.channel_frequencies: Tensor
+        self.register_buffer("channel_frequencies", torch.tensor(scaled))
+        hidden = max(1, channels // reduction)
+        self.reduce = nn.Linear(channels, hidden, bias=False)
+        self.expand = nn.Linear(hidden, channels, bias=False)
+        self.filters = nn.Parameter(self.dct_filters()) if learnable else None
+
+    def dct_filters(self) -> Tensor:
+        """Each channel's basis function: (C, h, w)."""
+        down, across = (
+            ops.dct_basis(side, self.reduce.weight)[self.channel_frequencies[:, axis]]
+            for axis, side in enumerate(self.size)
+        )
+        return down[:, :, None] * across[:, None, :]
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.filters is None:
+            # Pooling and projection are both separable, so they fold into one vector per axis.
+            down, across = (self._folded_basis(x, axis) for axis in (0, 1))
+            spectrum = ((x * down[:, :, None]).sum(2) * across).sum(2)
+        else:
+            down, across = (self._pooling(x, axis).to(x.dtype) for axis in (0, 1))
+            spectrum = (down @ x @ across.T * self.filters).sum((2, 3))
+        gate: Tensor = self.expand(self.reduce(spectrum).relu()).sigmoid()
+        return x * gate[:, :, None, None]
+
+    def _folded_basis(self, x: Tensor, axis: int) -> Tensor:
+        basis = ops.dct_basis(self.size[axis], x) @ self._pooling(x, axis)
+        return basis[self.channel_frequencies[:, axis]].to(x.dtype)
+
+    def _pooling(self, x: Tensor, axis: int) -> Tensor:
+        """Adaptive average pooling as a matrix, whose gradient is deterministic on a GPU too."""
+        side, length = self.size[axis], x.shape[2 + axis]
+        cells, places = (torch.arange(count, device=x.device) for count in (side, length))
+        cells = cells[:, None] * length
+        inside = ((places + 1) * side > cells) & (places * side < cells + length)
+        weights = inside.to(ops.precise_type(x))
+        return weights / weights.sum(1, keepdim=True)
+
+
+def _pairs(frequencies: Frequencies) -> Sequence[tuple[int, int]]:
+    if isinstance(frequencies, str):
+        if frequencies not in SELECTIONS:
+            raise ValueError(f"unknown frequencies {frequencies!r}; use {', '.join(SELECTIONS)}")
+        return SELECTIONS[frequencies]
+    pairs = [(operator.index(u), operator.index(v)) for u, v in frequencies]
+    if not pairs or not all(0 <= number < _GRID for pair in pairs for number in pair):
+        raise ValueError(f"frequencies must be one or more pairs from 0 to {_GRID - 1}")
+    return pairs

@@ -1,0 +1,99 @@
+"""Histograms of oriented gradients (Dalal and Triggs, CVPR 2005), by pixel and by cell."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from unweather.ops.precision import precise
+
+
+def sobel(x: Tensor, border: str = "replicate") -> tuple[Tensor, Tensor]:
+    """The rightward and downward gradients of (B, C, H, W), each of that shape.
+
+    A `constant` border of zeros draws a false edge there, but HOGformer was trained with one.
+    """
+    x = F.pad(x, (1, 1, 1, 1), mode=border)
+    across, down = x[..., 2:] - x[..., :-2], x[..., 2:, :] - x[..., :-2, :]
+    return (
+        across[..., :-2, :] + 2 * across[..., 1:-1, :] + across[..., 2:, :],
+        down[..., :-2] + 2 * down[..., 1:-1] + down[..., 2:],
+    )
+
+
+def orientation_code(gx: Tensor, gy: Tensor, bins: int = 8) -> Tensor:
+    """s_k = softmax(-4 d_k), where d_k is the distance from atan2(gy, gx) to kπ/bins, modulo π.
+
+    Gradients are (B, 1, H, W); the code is (B, bins, H, W).
+    """
+    return (_distance_to_bins(torch.atan2(gy, gx), bins) * (-4 * math.pi)).softmax(1)
+
+
+def hog(image: Tensor, bins: int = 8, typical_energy: float | None = None) -> Tensor:
+    """How far each direction leads around each pixel: (B, C, H, W) to (B, bins, H, W).
+
+    With s the orientation code and m the gradient's length in the blurred channel mean,
+    e_k is the 5x5 mean of s_k m², t = Σ_k e_k, and
+
+        h_k = 4 (e_k - t / bins) / (t + typical_energy).
+
+    It is zero where the image is flat or no direction leads. `typical_energy` is each image's
+    mean of t by default; with a constant, h depends only on pixels within 4 of it. The result is
+    at least float32, and passes no gradient to the image.
+
+    >>> ramp = torch.arange(16.0).expand(1, 1, 16, 16)
+    >>> hog(ramp)[0, :, 8, 8].argmax().item(), hog(ramp.mT)[0, :, 8, 8].argmax().item()
+    (0, 4)
+    """
+    gx, gy = sobel(_box_mean(precise(image.detach()).mean(1, keepdim=True), 3))
+    energy = _box_mean(orientation_code(gx, gy, bins) * (gx * gx + gy * gy), 5)
+    total = energy.sum(1, keepdim=True)
+    typical = total.mean((2, 3), keepdim=True) if typical_energy is None else typical_energy
+    return (energy - total / bins) * (4 / (total + typical + 1e-6))
+
+
+def hog_descriptor(image: Tensor, bins: int = 9, cell: int = 8, published: bool = False) -> Tensor:
+    """A histogram for each whole cell: (B, C, H, W) to (B, bins, H // cell, W // cell).
+
+    Each pixel of the luma (or of the channel mean, unless there are three) shares the length of
+    its gradient between the two bins nearest its angle, modulo π. Bin k lies at kπ/bins, and a
+    cell holds the mean. It is differentiable, and at least float32.
+
+    `published` gives the variant in HOGformer's loss: its borders are zeros, and it takes the
+    angle's absolute value, which puts the two diagonals in one bin.
+
+    >>> hog_descriptor(torch.arange(16.0).expand(1, 1, 8, 16)).argmax(1).tolist()
+    [[[0, 0]]]
+    """
+    if min(image.shape[2:]) < cell:
+        raise ValueError(f"an image of {tuple(image.shape[2:])} has no whole cell of {cell}x{cell}")
+    image = precise(image)
+    if image.shape[1] == 3:
+        image = image * image.new_tensor([0.299, 0.587, 0.114]).view(3, 1, 1) * 3
+    gx, gy = sobel(image.mean(1, keepdim=True), "constant" if published else "replicate")
+    squared = gx * gx + gy * gy
+    if published:
+        angle = torch.atan2(gy, gx + 1e-8).abs()
+    else:  # where the image is flat, the angle means nothing and its gradient has no bound
+        angle = torch.atan2(gy, torch.where(squared > 1e-12, gx, 1))
+    shares = (1 - bins * _distance_to_bins(angle, bins)).clamp(min=0)
+    return F.avg_pool2d(shares * (squared + 1e-8).sqrt(), cell)
+
+
+def _distance_to_bins(angle: Tensor, bins: int) -> Tensor:
+    """From (B, 1, H, W) to each kπ/bins, on a circle of length π, as a share of that length."""
+    centres = torch.arange(bins, dtype=angle.dtype, device=angle.device).view(-1, 1, 1) / bins
+    turns = angle / math.pi - centres
+    return (turns - turns.round()).abs()
+
+
+def _box_mean(x: Tensor, size: int) -> Tensor:
+    height, width = x.shape[2:]
+    x = F.pad(x, (size // 2,) * 4, mode="replicate")
+    for axis, length in ((2, height), (3, width)):
+        total = x.narrow(axis, 0, length) + x.narrow(axis, 1, length)
+        for shift in range(2, size):
+            total += x.narrow(axis, shift, length)
+        x = total
+    return x / size**2

@@ -1,0 +1,20 @@
+"""Keeping sums, angles and sort keys out of half precision."""
+
+import torch
+from torch import Tensor
+
+
+def precise_type(x: Tensor) -> torch.dtype:
+    return torch.promote_types(x.dtype, torch.float32)
+
+
+def precise(x: Tensor) -> Tensor:
+    """x in at least float32."""
+    return x.to(precise_type(x))
+
+
+def comparable(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Both in at least float32. Broadcasting one against the other would hide a mistake."""
+    if a.shape != b.shape:
+        raise ValueError(f"cannot compare {tuple(a.shape)} with {tuple(b.shape)}")
+    return precise(a), precise(b)
