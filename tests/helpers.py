@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 import torch
 
 FILES = Path(__file__).parent / "files"
@@ -26,3 +27,24 @@ def randomised(module, scale=0.05):
         for parameter in module.parameters():
             parameter.add_(scale * torch.randn_like(parameter))
     return module
+
+
+def save(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    PIL.Image.fromarray(np.asarray(pixels)).save(path)
+    return path
+
+
+def scene(seed, height=40, width=48):
+    """A smooth picture that is like no other seed's."""
+    coarse = np.random.default_rng(seed).integers(256, size=(5, 6, 3), dtype=np.uint8)
+    return np.array(
+        PIL.Image.fromarray(coarse).resize((width, height), PIL.Image.Resampling.BICUBIC)
+    )
+
+
+def save_pairs(folder, seeds, sigma=25):
+    for seed in seeds:
+        save(folder / "input" / f"{seed}.png", noisy(scene(seed), sigma))
+        save(folder / "target" / f"{seed}.png", scene(seed))
+    return folder

@@ -117,6 +117,10 @@ def test_a_name_cannot_steer_the_terminal(command):
         (["restore", "a.jpg", "a.png", "-o", "b.png"], "give -o a folder"),
         (["restore", "a.jpg", JPEG.parent / "x" / "a.jpg", "-o", "out"], "would both become"),
         (["degrade", "a.png", "--with", "fog"], "unknown kind"),
+        (["eval", ".", "--protocol", "ycbcr"], "unknown protocol"),
+        (["eval", ".", "--model", "none"], "no pairs in it"),
+        (["compare", "quick"], "two or more"),
+        (["train", "quick", "--set", "steps"], "not a setting"),
         (["train", "nothing"], "give a TOML file"),
         (["bench", "--size", "big"], "1920x1080"),
     ],
@@ -150,3 +154,10 @@ def test_bench_reports_both_networks(command):
     assert report["speedup"] == pytest.approx(baseline["seconds"] / model["seconds"])
     assert model["kmac_per_pixel"] < baseline["kmac_per_pixel"] / 2
     assert "times as fast" in command("bench", "--size", 32, "--repeats", 1)[1]
+
+
+def test_degrade_adds_no_damage_of_its_own_and_can_shrink(command):
+    assert command("degrade", "a.jpg", "--with", "none", "-o", "out")[1] == "out/a.png\n"
+    np.testing.assert_array_equal(PIL.Image.open("out/a.png"), PIL.Image.open("a.jpg"))
+    command("degrade", FILES / "good/png_rgba8.png", "--with", "downscale:factor=4", "-o", "b.png")
+    assert np.shape(PIL.Image.open("b.png")) == (16, 24, 4)

@@ -3,9 +3,10 @@ import io
 import numpy as np
 import PIL.Image
 import pytest
+import scipy.ndimage
 import torch
 from helpers import psnr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unweather import UsageError, degradations, ops
@@ -18,8 +19,11 @@ def correlation(a, b):
     return np.corrcoef(a.ravel(), b.ravel())[0, 1]
 
 
+@settings(max_examples=150)
 @given(
-    st.lists(st.sampled_from(list(KINDS)), min_size=1, max_size=3).map("+".join),
+    st.lists(
+        st.sampled_from([kind for kind in KINDS if kind != "downscale"]), min_size=1, max_size=3
+    ).map("+".join),
     st.tuples(st.integers(1, 40), st.integers(1, 40), st.sampled_from([1, 3])),
     st.integers(0, 2**32),
 )
@@ -105,3 +109,50 @@ def test_rain_brightens_along_its_angle(angle, across):
 def test_the_seed_depends_on_the_name():
     first, again, other = (degradations.generator_for(name).random() for name in ("a", "a", "b"))
     assert first == again != other
+
+
+@pytest.mark.parametrize("spec", ["blur:sigma=2", "defocus:radius=4", "motion:length=15,shake=0.8"])
+def test_blur_keeps_flat_areas_light_and_position(spec):
+    def blurred(image):
+        return Chain(spec)(image, np.random.default_rng(0))
+
+    np.testing.assert_allclose(blurred(GREY[:20, :20]), 0.5, atol=1e-5)
+    dot = np.zeros((41, 41, 1), np.float32)
+    dot[20, 20] = 1
+    light = blurred(dot)[..., 0] ** (1 if spec.startswith("blur") else 2.2)
+    assert light.max() < 0.2
+    assert light.sum() == pytest.approx(1, abs=1e-3)
+    assert scipy.ndimage.center_of_mass(light) == pytest.approx((20, 20), abs=0.01)
+
+
+def test_straight_motion_smears_along_its_angle_alone():
+    stripes = np.tile(np.float32([0, 1])[:, None, None], (16, 32, 1))
+    np.testing.assert_allclose(degradations.motion_blur(stripes, 9, angle=0), stripes, atol=1e-3)
+    assert np.ptp(degradations.motion_blur(stripes, 9, angle=90)[8:-8]) < 0.15
+
+
+def test_haze_follows_the_scattering_model_with_a_depth_that_varies(photo):
+    clear = photo / np.float32(255)
+    transmission = 1 - degradations.haze(np.zeros_like(clear), 1.5, airlight=0.9) / 0.9
+    wanted = clear * transmission + 0.9 * (1 - transmission)
+    np.testing.assert_allclose(degradations.haze(clear, 1.5, airlight=0.9), wanted, atol=1e-5)
+    assert transmission.max() > 2 * transmission.min()
+
+
+@pytest.mark.parametrize("damage", [degradations.snow, degradations.raindrops])
+def test_flakes_and_drops_cover_about_as_much_as_asked(damage):
+    covered = np.abs(damage(GREY * 0.4, 0.1) - 0.2).max(2) > 0.03
+    assert 0.04 < covered.mean() < 0.3
+
+
+def test_low_light_takes_stops_of_light_and_adds_noise():
+    dark = degradations.low_light(GREY, stops=3)
+    assert (dark**2.2).mean() == pytest.approx(0.5**2.2 / 8, rel=0.01)
+    assert dark.std() > 0.005
+
+
+def test_downscaling_crops_and_then_is_bicubic(photo):
+    small = Chain("downscale:factor=3")(photo / np.float32(255), np.random.default_rng(0))
+    wanted = PIL.Image.fromarray(photo[:255, :255]).resize((85, 85), PIL.Image.Resampling.BICUBIC)
+    assert psnr(small, wanted) > 50
+    assert Chain("downscale+blur+downscale:factor=3").scale == 6

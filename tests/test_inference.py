@@ -4,7 +4,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import torch
-from helpers import noisy, psnr, unit
+from helpers import noisy, psnr, randomised, unit
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -13,7 +13,7 @@ import unweather
 from unweather import Restorer, UnweatherError, UsageError, hardware
 from unweather.inference import runner
 from unweather.inference.tiling import blend_shares, plan_tiles, smallest_tile
-from unweather.models import Contract
+from unweather.models import Contract, Upscaler
 
 
 class Stub(nn.Module):
@@ -213,3 +213,20 @@ def test_a_budget_that_is_too_small_names_one_that_works(photo):
     with pytest.raises(UsageError, match=r"budget of \d+MB") as caught:
         unweather.restore(photo, memory="1MB")
     assert unweather.restore(photo, memory=str(caught.value).split()[-1]).shape == photo.shape
+
+
+@pytest.mark.parametrize("memory", ["1GB", "30MB"])
+def test_an_upscaler_enlarges_colours_and_alpha_with_or_without_tiles(memory, photo):
+    network = Upscaler(randomised(unweather.create_model("priornet", widths=(8, 8, 8)), 0.01), 2)
+    image = np.dstack([photo, np.full((256, 256), 200, np.uint8)])
+    with torch.no_grad():
+        wanted = network(torch.tensor(photo).permute(2, 0, 1)[None] / 255)[0].permute(1, 2, 0)
+    result = Restorer(network, memory=memory, precision="float32")(image)
+    assert np.abs(result[..., :3] - wanted.clamp(0, 1).numpy() * 255).max() < 0.51
+    assert (result[..., 3] == 200).all()
+
+
+def test_published_networks_see_unclipped_noise_as_it_is():
+    seen, image = [], np.float32([[-0.3, 0.5, 1.4]])
+    Restorer(Stub(lambda x: seen.append(x.clone()) or x), precision="float32")(image)
+    np.testing.assert_array_equal(seen[0][0, 0, :1, :3], image)

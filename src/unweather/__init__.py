@@ -7,6 +7,7 @@ from unweather.errors import FileError, UnweatherError, UsageError
 
 if TYPE_CHECKING:
     from unweather.checkpoints import load_model, load_weights, save_model
+    from unweather.evaluation import evaluate
     from unweather.inference import Restorer, restore
     from unweather.models import create_model
 
@@ -16,6 +17,7 @@ __all__ = [
     "UnweatherError",
     "UsageError",
     "create_model",
+    "evaluate",
     "load_model",
     "load_weights",
     "restore",
@@ -26,12 +28,24 @@ __all__ = [
 _HOMES = {
     "Restorer": "inference",
     "restore": "inference",
+    "evaluate": "evaluation",
     "create_model": "models",
     "load_model": "checkpoints",
     "load_weights": "checkpoints",
     "save_model": "checkpoints",
 }
-_MODULES = ("degradations", "layers", "losses", "media", "metrics", "models", "ops", "training")
+_MODULES = (
+    "comparison",
+    "degradations",
+    "evaluation",
+    "layers",
+    "losses",
+    "media",
+    "metrics",
+    "models",
+    "ops",
+    "training",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from unweather import media, ops
+from unweather import hardware, media, ops
 from unweather.errors import UsageError
 from unweather.inference import Restorer
 from unweather.models import contract_of
@@ -56,7 +56,7 @@ def compare(restorer: Restorer, width: int, height: int, repeats: int = 5) -> Re
     photo = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
     batch = ops.pad_to_multiple(torch.from_numpy(photo)[None].permute(0, 3, 1, 2) / 255, 2)
     batch = batch.to(device, precision, memory_format=torch.channels_last)
-    baseline = ffdnet_shaped().to(device, precision, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    baseline = hardware.place(ffdnet_shaped(), device, precision)
 
     @torch.inference_mode()
     def run_baseline() -> None:

@@ -21,3 +21,10 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     close = get_close_matches(name.lower(), known, n=1)
     way_out = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
     return UsageError(f"unknown {kind} {name!r}; {way_out}")
+
+
+def some_of(names: Iterable[object], most: int = 8) -> str:
+    names = list(names)
+    return ", ".join(map(str, names[:most])) + f" and {len(names) - most} more" * (
+        len(names) > most
+    )

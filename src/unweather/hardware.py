@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 import torch
+from torch import nn
 
 from unweather.errors import UsageError, unknown_name
 
@@ -32,6 +33,14 @@ def choose_precision(device: torch.device, wanted: str | torch.dtype | None = No
     if name not in PRECISIONS:
         raise unknown_name("precision", name, PRECISIONS)
     return PRECISIONS[name]
+
+
+def place(network: nn.Module, device: torch.device, precision: torch.dtype) -> nn.Module:
+    """In place, with its filters channels-last."""
+    for parameter in network.to(device, precision).parameters():
+        if parameter.dim() == 4:
+            parameter.data = parameter.contiguous(memory_format=torch.channels_last)
+    return network
 
 
 def has_bfloat16(device: torch.device) -> bool:

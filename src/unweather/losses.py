@@ -1,6 +1,10 @@
 """Losses between a restored and a clean (B, C, H, W), in [0, 1]."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from unweather import ops
@@ -53,3 +57,22 @@ def forgive_overshoot(restored: Tensor, clean: Tensor) -> Tensor:
     Without this a network learns to stop short of pure black and white.
     """
     return torch.where(restored.clamp(0, 1) == clean, clean, restored)
+
+
+def l1(restored: Tensor, clean: Tensor) -> Tensor:
+    return F.l1_loss(*ops.comparable(restored, clean))
+
+
+def l2(restored: Tensor, clean: Tensor) -> Tensor:
+    return F.mse_loss(*ops.comparable(restored, clean))
+
+
+BY_NAME: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "log_mse": lambda restored, clean: log_mse(forgive_overshoot(restored, clean), clean),
+    "l1": l1,
+    "l2": l2,
+    "charbonnier": charbonnier,
+    "correlation": correlation,
+    "hog": hog,
+    "hog_published": partial(hog, published=True),
+}

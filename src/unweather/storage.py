@@ -22,3 +22,9 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Those that a killed process left. Only for a folder that nothing else is writing to."""
+    for partial in folder.glob(".unweather-*.partial"):
+        partial.unlink(missing_ok=True)

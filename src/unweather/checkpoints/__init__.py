@@ -2,6 +2,8 @@
 
 from unweather.checkpoints.catalogue import WEIGHTS
 from unweather.checkpoints.models import (
+    describe,
+    inner_network,
     load_checkpoint,
     load_model,
     load_weights,
@@ -12,6 +14,8 @@ from unweather.checkpoints.models import (
 
 __all__ = [
     "WEIGHTS",
+    "describe",
+    "inner_network",
     "load_checkpoint",
     "load_model",
     "load_weights",

@@ -83,12 +83,18 @@ _RULES = [
     (re.compile(rf"(?<![^.])(?:{pattern})(?![^.])"), replacement)
     for pattern, replacement in (*_SORTING, *_CODE, *_FCANET)
 ]
+_PREFIXES = re.compile(r"^((module|net|_orig_mod)\.)*")
 _CONSTANTS = ("sobel_x", "sobel_y")
 
 
 def rename(tensors: Tensors) -> Tensors:
     """A whole network, a block or a layer under our names. Ours pass through unchanged."""
-    return {our_name(key): value for key, value in tensors.items() if not key.endswith(_CONSTANTS)}
+    # Beside its `net`, a Lightning module may hold losses and metrics that have tensors too.
+    inside = [key for key in tensors if re.match(r"(module\.)?net\.", key)]
+    keys = [key for key in inside or tensors if not key.endswith(_CONSTANTS)]
+    renamed = {our_name(_PREFIXES.sub("", key)): tensors[key] for key in keys}
+    # Two networks under different prefixes must not be mixed into one.
+    return renamed if len(renamed) == len(keys) else tensors
 
 
 def our_name(key: str) -> str:

@@ -16,7 +16,7 @@ from unweather.checkpoints.catalogue import WEIGHTS
 from unweather.checkpoints.reading import Tensors
 from unweather.errors import FileError
 from unweather.layers import FrequencyAttention
-from unweather.models import ARCHITECTURES, PRESETS, architecture_of, build
+from unweather.models import ARCHITECTURES, PRESETS, Upscaler, architecture_of, build, contract_of
 from unweather.storage import write_atomically
 
 Source = str | os.PathLike[str]
@@ -24,11 +24,14 @@ Source = str | os.PathLike[str]
 FORMAT_VERSION = 1
 # Tensors under this prefix belong to a training run, and not to the network.
 _EXTRA = "training/"
+_FOREIGN = "other"
 
 
 class Checkpoint(NamedTuple):
-    network: nn.Module
-    tensors: Tensors
+    """A file's weights, the tensors of the training run that wrote it, and its metadata."""
+
+    weights: Tensors
+    extras: Tensors
     metadata: dict[str, str]
 
 
@@ -37,18 +40,53 @@ def load_model(source: Source = "priornet") -> nn.Module:
 
     The network is recognised from the file. Every tensor must fit, and none may be missing.
     """
-    return load_checkpoint(locate(source)).network.eval()
+    path = locate(source)
+    weights, _, metadata = load_checkpoint(path)
+    weights = author_keys.rename(weights)
+    try:
+        # Loading should not use up the caller's random numbers.
+        with torch.random.fork_rng(devices=[]):
+            network = _network_for(weights, metadata, path)
+        scale = int(metadata.get("scale", 1))
+    except KeyError as error:
+        raise FileError(f"{path}: its weights do not fit any network: no {error}") from error
+    except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
+        raise FileError(f"{path}: its weights do not fit any network: {error}") from error
+    if any(value.dtype == torch.float64 for value in weights.values()):
+        network.double()
+    _fill(network, weights, path)
+    return (Upscaler(network, scale) if scale > 1 else network).eval()
 
 
 def load_weights(module: nn.Module, source: Source) -> None:
     """Fill your own network, block or layer from such a file. On an error it is unchanged."""
     path = locate(source)
-    _fill(module, _weights_in(reading.read(path).tensors), path)
+    module, weights = inner_network(module), load_checkpoint(path).weights
+    same_names = weights.keys() & module.state_dict().keys() == weights.keys()
+    _fill(module, weights if same_names else author_keys.rename(weights), path)
 
 
 def save_model(network: nn.Module, path: Source) -> None:
-    """Write one of our networks, so that `load_model` needs nothing but the file."""
+    """Write safetensors. `load_model` reads our networks back, and `load_weights` any other."""
     save_checkpoint(network, Path(path), {}, {})
+
+
+def inner_network(network: nn.Module) -> nn.Module:
+    """The module whose tensors a file holds."""
+    network = getattr(network, "_orig_mod", network)  # from torch.compile
+    return network.network if isinstance(network, Upscaler) else network
+
+
+def describe(network: nn.Module) -> dict[str, str]:
+    """What a file says about its network."""
+    inner = inner_network(network)
+    config: Any = getattr(inner, "config", None)
+    ours = any(type(config) is entry.config for entry in ARCHITECTURES.values())
+    return {
+        "architecture": architecture_of(config) if ours else _FOREIGN,
+        "config": json.dumps(asdict(config) if ours else {"class": type(inner).__name__}),
+        "scale": str(contract_of(network).scale),
+    }
 
 
 def locate(source: Source) -> Path:
@@ -63,45 +101,34 @@ def locate(source: Source) -> Path:
 def save_checkpoint(
     network: nn.Module, path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]
 ) -> None:
-    network = getattr(network, "_orig_mod", network)  # from torch.compile
-    config: Any = getattr(network, "config", None)
-    header = {
-        "format_version": str(FORMAT_VERSION),
-        "architecture": architecture_of(config),
-        "config": json.dumps(asdict(config)),
+    everything = inner_network(network).state_dict()
+    everything |= {_EXTRA + key: value for key, value in tensors.items()}
+    # Copied, because safetensors refuses weights that are tied.
+    packed = {
+        key: value.detach().to("cpu", copy=True).contiguous() for key, value in everything.items()
     }
-    everything = network.state_dict() | {_EXTRA + key: value for key, value in tensors.items()}
-    packed = {key: value.detach().cpu().contiguous() for key, value in everything.items()}
-    write_atomically(path, safetensors.torch.save(packed, {**metadata, **header}))
+    header = {**metadata, **describe(network), "format_version": str(FORMAT_VERSION)}
+    write_atomically(path, safetensors.torch.save(packed, header))
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
     tensors, metadata = reading.read(path)
-    weights = _weights_in(tensors)
-    try:
-        # Loading should not use up the caller's random numbers.
-        with torch.random.fork_rng(devices=[]):
-            network = _network_for(weights, metadata, path)
-    except KeyError as error:
-        raise FileError(f"{path}: its weights do not fit any network: no {error}") from error
-    except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
-        raise FileError(f"{path}: its weights do not fit any network: {error}") from error
-    if any(value.dtype == torch.float64 for value in weights.values()):
-        network.double()
-    _fill(network, weights, path)
-    extras = {key.removeprefix(_EXTRA): tensors[key] for key in tensors if key.startswith(_EXTRA)}
-    return Checkpoint(network, extras, metadata)
-
-
-def _weights_in(tensors: Tensors) -> Tensors:
-    return author_keys.rename({k: v for k, v in tensors.items() if not k.startswith(_EXTRA)})
+    if "architecture" in metadata and metadata.get("format_version", "1") != str(FORMAT_VERSION):
+        raise FileError(f"{path}: saved in format {metadata['format_version']}; upgrade unweather")
+    weights = {key: value for key, value in tensors.items() if not key.startswith(_EXTRA)}
+    extras = {key.removeprefix(_EXTRA): tensors[key] for key in tensors if key not in weights}
+    return Checkpoint(weights, extras, metadata)
 
 
 def _network_for(weights: Tensors, metadata: dict[str, str], path: Path) -> nn.Module:
     if {"format_version", "architecture", "config"} <= metadata.keys():
-        name, version = metadata["architecture"], metadata["format_version"]
-        if version != str(FORMAT_VERSION) or name not in ARCHITECTURES:
-            raise FileError(f"{path}: it holds {name} in format {version}; upgrade unweather")
+        name = metadata["architecture"]
+        if name == _FOREIGN:
+            raise FileError(
+                f"{path}: it holds a network of your own; build it and use load_weights"
+            )
+        if name not in ARCHITECTURES:
+            raise FileError(f"{path}: it holds a {name}, which is unknown here; upgrade unweather")
         return build(ARCHITECTURES[name].config(), **json.loads(metadata["config"]))
     config = recognition.recognise(weights)
     if config is None:

@@ -1,7 +1,6 @@
 """Getting the tensors out of a file, whatever they are wrapped in, without running any of it."""
 
 import pickle
-import re
 import zipfile
 from collections import OrderedDict
 from pathlib import Path
@@ -18,7 +17,6 @@ Tensors = dict[str, Tensor]
 
 # In order of preference: averaged weights are the ones that the authors score.
 _WRAPPERS = ("params_ema", "params", "state_dict")
-_PREFIXES = re.compile(r"((module|net|_orig_mod)\.)*")
 
 
 class Contents(NamedTuple):
@@ -92,9 +90,6 @@ def _read_archive(path: Path) -> Any:
 def _unwrap(content: Any) -> Tensors:
     while wrapper := next((key for key in _WRAPPERS if isinstance(content.get(key), dict)), None):
         content = content[wrapper]
-    # Beside its `net`, a Lightning module may hold losses and metrics that have tensors too.
-    inside = {key: value for key, value in content.items() if re.match(r"(module\.)?net\.", key)}
-    tensors = {_PREFIXES.sub("", key, count=1): value for key, value in (inside or content).items()}
-    if len(tensors) != len(inside or content) or not all(map(torch.is_tensor, tensors.values())):
+    if not all(isinstance(key, str) and torch.is_tensor(value) for key, value in content.items()):
         raise ValueError("not one set of weights")
-    return tensors
+    return dict(content)

@@ -8,10 +8,11 @@ from cyclopts import App, CycloptsError, Parameter
 from unweather.cli import terminal
 from unweather.cli.bench import bench
 from unweather.cli.degrade import degrade
+from unweather.cli.evaluate import evaluate
 from unweather.cli.export import export
 from unweather.cli.models import models
 from unweather.cli.restore import restore
-from unweather.cli.train import train
+from unweather.cli.train import compare, train
 from unweather.errors import UnweatherError, UsageError
 
 app = App(
@@ -20,9 +21,18 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-_COMMANDS: tuple[Callable[..., int | None], ...] = (restore, degrade, train, export, models, bench)
-for order, command in enumerate(_COMMANDS):
-    app.command(command, sort_key=order)
+_COMMANDS: dict[str, Callable[..., int | None]] = {
+    "restore": restore,
+    "degrade": degrade,
+    "eval": evaluate,
+    "train": train,
+    "compare": compare,
+    "export": export,
+    "models": models,
+    "bench": bench,
+}
+for order, (name, command) in enumerate(_COMMANDS.items()):
+    app.command(command, name, sort_key=order)
 
 
 def run(arguments: Sequence[str]) -> int:

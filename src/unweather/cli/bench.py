@@ -10,7 +10,7 @@ def bench(
     *,
     size: str = "1920x1080",
     repeats: int = 5,
-    json: bool = False,
+    json: options.Json = False,
     model: options.Model = "priornet",
     memory: options.Memory = None,
     device: options.Device = None,
@@ -21,7 +21,6 @@ def bench(
     Args:
         size: WIDTHxHEIGHT of the picture, or one number for a square.
         repeats: Timed runs of each. The median counts.
-        json: Print one JSON object.
     """
     sides = re.fullmatch(r"([1-9]\d*)(?:[xX]([1-9]\d*))?", size)
     if not sides or repeats < 1:

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -20,28 +19,21 @@ def degrade(
 
     Args:
         inputs: Photos, or folders of them.
-        spec: Kinds of damage joined by +, from noise, camera, jpeg and rain, such as
-            noise:sigma=25 or rain+jpeg:quality=30..60.
-        output: A file or a folder. By default photo.png becomes photo.degraded.png.
+        spec: Kinds of damage joined by +, such as noise:sigma=25 or rain+jpeg:quality=30..60.
+            The kinds are noise, camera, jpeg, rain, snow, raindrops, haze, blur, defocus, motion,
+            dark and downscale.
+        output: A file or a folder. By default photo.png becomes photo.degraded.png. Unless a file
+            is named, lossy formats become PNG, which adds no damage of its own.
         seed: The damage depends on this and on each photo's name.
     """
     from unweather import degradations, media
     from unweather.cli import jobs
-    from unweather.errors import UsageError
+    from unweather.data.pages import damage_page
 
     chain = degradations.Chain(spec)
 
     def damage_file(job: jobs.Job, report: media.Progress) -> None:
         random = degradations.generator_for(job.source.stem, seed)
+        media.rewrite(*job, lambda page, _: damage_page(page, chain, random).pixels, report)
 
-        def damage_page(page: media.Page, _: media.Progress | None) -> media.Pixels:
-            if page.cmyk:
-                raise UsageError("damage is defined for grey and RGB; convert it from CMYK")
-            damaged = replace(page, pixels=page.pixels.copy())
-            colours = damaged.upright()[..., : page.colours]
-            colours[...] = media.from_float(chain(media.to_float(colours), random), colours.dtype)
-            return damaged.pixels
-
-        media.rewrite(*job, damage_page, report)
-
-    return jobs.run(jobs.plan(inputs, output, "degraded"), damage_file, overwrite)
+    return jobs.run(jobs.plan(inputs, output, "degraded", lossless=True), damage_file, overwrite)

@@ -16,7 +16,7 @@ class Job(NamedTuple):
     target: Path
 
 
-def plan(inputs: list[Path], output: str | None, tag: str) -> list[Job]:
+def plan(inputs: list[Path], output: str | None, tag: str, lossless: bool = False) -> list[Job]:
     """Without `output`, `photo.jpg` becomes `photo.TAG.jpg`. A folder is mirrored under it."""
     if output is not None and _names_a_file(output, inputs):
         if len(inputs) > 1 or inputs[0].is_dir():
@@ -33,6 +33,13 @@ def plan(inputs: list[Path], output: str | None, tag: str) -> list[Job]:
             for given in inputs
             for source, name in _sources(given, output, tag)
         ]
+        if lossless:
+            jobs = [
+                job._replace(target=job.target.with_suffix(".png"))
+                if media.is_lossy(job.source)
+                else job
+                for job in jobs
+            ]
     jobs = list(dict.fromkeys(jobs))
     check_targets(jobs)
     return jobs

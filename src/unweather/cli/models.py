@@ -3,13 +3,11 @@ import json as json_module
 from rich.console import Console
 from rich.table import Column, Table
 
+from unweather.cli import options
 
-def models(*, json: bool = False) -> None:
-    """List the networks, and the weights that have a name.
 
-    Args:
-        json: Print one JSON object.
-    """
+def models(*, json: options.Json = False) -> None:
+    """List the networks, and the weights that have a name."""
     from unweather.checkpoints import WEIGHTS
     from unweather.models.overview import OVERVIEW
 

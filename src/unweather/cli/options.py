@@ -17,3 +17,4 @@ Precision = Annotated[
     str | None, Parameter(help="float32, bfloat16 or float16. Chosen for the hardware by default.")
 ]
 Overwrite = Annotated[bool, Parameter(help="Replace outputs that exist, instead of skipping them.")]
+Json = Annotated[bool, Parameter(help="Print one JSON object.")]

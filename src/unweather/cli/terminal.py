@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,10 +10,12 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from unweather.tables import plain
 
-def plain(text: object) -> str:
-    """One line that a terminal shows and does not obey, whatever a file is called."""
-    return re.sub(r"[\0-\x1f\x7f-\x9f\ud800-\udfff]", lambda odd: ascii(odd[0])[1:-1], str(text))
+
+def speaks() -> bool:
+    """Under torchrun, the first process speaks for all."""
+    return os.environ.get("RANK", "0") == "0"
 
 
 def say(message: object) -> None:
@@ -44,7 +45,7 @@ def progress_bar(total: float) -> Iterator[Callable[[float, str], None]]:
         *columns,
         console=console,
         transient=True,
-        disable=not console.is_terminal,
+        disable=not (console.is_terminal and speaks()),
         redirect_stdout=sys.stdout.isatty(),
         refresh_per_second=4,
     ) as bar:
@@ -60,7 +61,7 @@ class _Handler(logging.Handler):
 @contextmanager
 def showing_logs() -> Iterator[None]:
     logger, handler = logging.getLogger("unweather"), _Handler()
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.INFO if speaks() else logging.ERROR)
     logger.addHandler(handler)
     try:
         yield

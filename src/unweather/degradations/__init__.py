@@ -1,19 +1,39 @@
 """Synthetic damage. A `Chain` draws parameters from a seed; pure functions apply them."""
 
+from unweather.degradations._filters import LUMA, Image
 from unweather.degradations.chain import Chain, Step, apply, generator_for
 from unweather.degradations.compression import jpeg
 from unweather.degradations.kinds import KINDS
 from unweather.degradations.noise import camera_noise, gaussian_noise
-from unweather.degradations.weather import rain
+from unweather.degradations.optics import (
+    defocus,
+    downscale,
+    gaussian_blur,
+    low_light,
+    motion_blur,
+    resize,
+)
+from unweather.degradations.weather import haze, rain, raindrops, snow
 
 __all__ = [
     "KINDS",
+    "LUMA",
     "Chain",
+    "Image",
     "Step",
     "apply",
     "camera_noise",
+    "defocus",
+    "downscale",
+    "gaussian_blur",
     "gaussian_noise",
     "generator_for",
+    "haze",
     "jpeg",
+    "low_light",
+    "motion_blur",
     "rain",
+    "raindrops",
+    "resize",
+    "snow",
 ]

@@ -33,3 +33,28 @@ def fast_length(length: int) -> int:
     """A length at least this long that has no large prime factor, for the FFT's sake."""
     step = 1 << max(0, length.bit_length() - 4)
     return length + -length % step
+
+
+def convolve(image: Image, kernel: Image) -> Image:
+    """With a square kernel of odd side, scaled to sum to 1. The borders are mirrored."""
+    (height, width, _), reach = image.shape, len(kernel) // 2
+    shape = (fast_length(height + 2 * reach), fast_length(width + 2 * reach))
+    response = np.fft.rfft2((kernel / kernel.sum()).astype(image.dtype), shape)
+    result = np.empty_like(image)
+    for channel in range(image.shape[2]):
+        padded = np.pad(image[..., channel], reach, mode="symmetric")
+        plane = np.fft.irfft2(np.fft.rfft2(padded, shape) * response, shape)
+        result[..., channel] = plane[2 * reach :, 2 * reach :][:height, :width]
+    return result.clip(0, 1)
+
+
+def splat(plane: Image, y: Image, x: Image, amounts: Image) -> None:
+    """Add amounts at places between the pixels, shared among the four nearest."""
+    height, width = plane.shape
+    inside = (y >= 0) & (y < height - 1) & (x >= 0) & (x < width - 1)
+    (down, row), (across, column), amounts = np.modf(y[inside]), np.modf(x[inside]), amounts[inside]
+    place = (row * width + column).astype(np.intp)
+    for row_step, row_share in ((0, 1 - down), (width, down)):
+        for column_step, share in ((0, 1 - across), (1, across)):
+            shares = (amounts * row_share * share).astype(np.float32)
+            np.add.at(plane.reshape(-1), place + row_step + column_step, shares)

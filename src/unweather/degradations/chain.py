@@ -1,6 +1,7 @@
 """Specs such as `rain+noise:sigma=5..20+jpeg:quality=40`: parsing, drawing and applying them."""
 
 import hashlib
+import math
 import os
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -22,16 +23,25 @@ class Step(NamedTuple):
 class Chain:
     """Kinds of damage joined by `+`, each with optional `:name=value,name=low..high`.
 
+    Without `clip`, Gaussian noise may go beyond black and white, as in many papers.
+
     >>> Chain("noise:sigma=25+jpeg:quality=40").sample(np.random.default_rng(0))[1]
     Step(kind='jpeg', parameters={'quality': 40, 'subsample': 1})
     """
 
-    def __init__(self, spec: str) -> None:
-        self.spec = spec
+    def __init__(self, spec: str, clip: bool = True) -> None:
+        self.spec, self.clip = spec, clip
         try:
             self._links = [] if spec.strip() == "none" else list(map(_parse, spec.split("+")))
         except UsageError as error:
             raise UsageError(f"damage {spec!r}: {error}") from None
+
+    @property
+    def scale(self) -> int:
+        """How many times smaller the result is."""
+        usual = KINDS["downscale"].parameters["factor"].usual
+        shrinks = (spans for name, spans in self._links if name == "downscale")
+        return math.prod(int(spans.get("factor", usual)[0]) for spans in shrinks)
 
     def sample(self, random: np.random.Generator) -> list[Step]:
         steps = []
@@ -43,6 +53,8 @@ class Chain:
             }
             if kind.seeded:
                 parameters["seed"] = int(random.integers(2**63))
+            if name == "noise" and not self.clip:
+                parameters["clip"] = False
             steps.append(Step(name, parameters))
         return steps
 
@@ -87,5 +99,7 @@ def _parse(link: str) -> tuple[str, dict[str, Range]]:
             raise UsageError(f"{key} must lie from {least} to {most}, the lower number first")
         if parameters[key].whole and (low % 1 or high % 1):
             raise UsageError(f"{key} must be a whole number")
+        if key == "factor" and low != high:
+            raise UsageError("factor must be one number, so that all results have one size")
         spans[key] = (low, high)
     return name, spans

@@ -9,7 +9,8 @@ import numpy as np
 from unweather.degradations._filters import Image
 from unweather.degradations.compression import jpeg
 from unweather.degradations.noise import camera_noise, gaussian_noise
-from unweather.degradations.weather import rain
+from unweather.degradations.optics import defocus, downscale, gaussian_blur, low_light, motion_blur
+from unweather.degradations.weather import haze, rain, raindrops, snow
 
 Range = tuple[float, float]
 
@@ -72,4 +73,48 @@ KINDS = {
             "opacity": Parameter((0.3, 0.9), (0, 1)),
         },
     ),
+    "snow": Kind(
+        snow,
+        {
+            "amount": Parameter((0.02, 0.15), (0, 1), logarithmic=True),
+            "size": Parameter((1, 4), (0.5, 50), logarithmic=True),
+            "angle": Parameter((-40, 40), (-90, 90)),
+            "streak": Parameter((0, 2), (0, 4)),
+            "opacity": Parameter((0.6, 1), (0, 1)),
+        },
+    ),
+    "raindrops": Kind(
+        raindrops,
+        {
+            "amount": Parameter((0.03, 0.25), (0, 1), logarithmic=True),
+            "size": Parameter((7, 25), (2, 500), logarithmic=True),
+            "blur": Parameter((0.5, 3), (0, 30)),
+        },
+    ),
+    "haze": Kind(
+        haze,
+        {
+            "density": Parameter((0.4, 2), (0, 10)),
+            "airlight": Parameter((0.7, 1), (0, 1)),
+            "tint": Parameter((-0.03, 0.05), (-0.5, 0.5)),
+        },
+    ),
+    "blur": Kind(gaussian_blur, {"sigma": Parameter((0.6, 2.5), (0, 100))}, seeded=False),
+    "defocus": Kind(defocus, {"radius": Parameter((1, 5), (0, 200))}, seeded=False),
+    "motion": Kind(
+        motion_blur,
+        {
+            "length": Parameter((4, 20), (0, 400), logarithmic=True),
+            "angle": Parameter((0, 180), (-360, 360)),
+            "shake": Parameter((0, 0.7), (0, 1)),
+        },
+    ),
+    "dark": Kind(
+        low_light,
+        {
+            "stops": Parameter((2, 6), (0, 16)),
+            "photons": Parameter((2000, 40000), (10, 10**9), logarithmic=True),
+        },
+    ),
+    "downscale": Kind(downscale, {"factor": Parameter((2, 2), (1, 8), whole=True)}, seeded=False),
 }

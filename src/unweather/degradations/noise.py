@@ -17,10 +17,11 @@ _TOE = 0.02  # linear light below which a camera's tone curve stops steepening
 _RGB_FROM_CHROMA = np.array([[0, -0.344, 1.772], [1.402, -0.714, 0]], np.float32) / 1.5
 
 
-def gaussian_noise(image: Image, sigma: float, seed: int = 0) -> Image:
-    """Add white noise whose deviation is `sigma` levels of 255, and clip."""
+def gaussian_noise(image: Image, sigma: float, seed: int = 0, clip: bool = True) -> Image:
+    """Add white noise whose deviation is `sigma` levels of 255."""
     noise = np.random.default_rng(seed).standard_normal(image.shape, np.float32)
-    return (image + noise * np.float32(sigma / 255)).clip(0, 1)
+    noisy = image + noise * np.float32(sigma / 255)
+    return noisy.clip(0, 1) if clip else noisy
 
 
 def camera_noise(

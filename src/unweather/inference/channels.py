@@ -1,6 +1,7 @@
 """Showing a network any kind of pixels: grey, CMYK, transparent, or beyond black and white."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,20 +14,32 @@ from unweather.media import Pixels
 _FILL_RADIUS = 8
 
 
-def working_range(pixels: Pixels) -> tuple[float, float]:
-    """The values that the network sees as black and white.
+class Levels(NamedTuple):
+    """The network sees (value - black) / span, kept between `lowest` and `highest`."""
 
-    Floats may overshoot, as unclipped noise does, and the range widens to hold them. It stops at
-    -1 and 2, or a few highlights would squeeze the rest into black.
+    black: float
+    span: float
+    lowest: float = 0
+    highest: float = 1
+
+    def show(self, values: Tensor) -> Tensor:
+        """In place."""
+        return values.sub_(self.black).div_(self.span).clamp_(self.lowest, self.highest)
+
+
+def levels_of(pixels: Pixels, squeeze: bool) -> Levels:
+    """Floats may overshoot, as unclipped noise does. The network then sees that, or with `squeeze`
+    a picture scaled to fit. It stops at -1 and 2, or highlights would push the rest into black.
     """
     if pixels.dtype.kind != "f":
-        return 0, np.iinfo(pixels.dtype).max
+        return Levels(0, np.iinfo(pixels.dtype).max)
     low, high = float(pixels.min()), float(pixels.max())
     if not np.isfinite([low, high]).all():
         raise UsageError("the image has values that are not finite; replace them first")
     if high > 16 and np.count_nonzero(pixels > 2) > pixels.size / 2:
         raise UsageError(f"float images run from 0 to 1, but this one reaches {high:g}; scale it")
-    return min(0, max(-1, low)), max(1, min(2, high))
+    low, high = min(0, max(-1, low)), max(1, min(2, high))
+    return Levels(low, high - low) if squeeze else Levels(0, 1, low, high)
 
 
 def adapt(network: Callable[[Tensor], Tensor], takes: int, x: Tensor) -> Tensor:

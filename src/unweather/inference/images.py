@@ -36,7 +36,8 @@ def _apply_to_array(array: Pixels, process: Process, **properties: Any) -> Pixel
     if array.ndim not in (2, 3) or not array.size or np.atleast_3d(array).shape[2] > 4:
         raise UsageError(f"expected (H, W) or (H, W, C) with 1 to 4 channels, not {array.shape}")
     page = Page(np.atleast_3d(array).astype(native, copy=False), **properties)
-    return process(page).reshape(array.shape).astype(array.dtype, copy=False)
+    result = process(page)
+    return (result if array.ndim == 3 else result[..., 0]).astype(array.dtype, copy=False)
 
 
 def _apply_to_tensor(tensor: Tensor, process: Process) -> Tensor:
@@ -46,7 +47,8 @@ def _apply_to_tensor(tensor: Tensor, process: Process) -> Tensor:
     batch = tensor.reshape((1, 1, *shape)[-4:]).permute(0, 2, 3, 1)
     arrays = (batch.float() if batch.dtype == torch.bfloat16 else batch).numpy(force=True)
     results = np.stack([_apply_to_array(array, process) for array in arrays])
-    return torch.from_numpy(results).permute(0, 3, 1, 2).reshape(shape).contiguous().to(tensor)
+    planes = torch.from_numpy(results).permute(0, 3, 1, 2)
+    return planes.reshape(planes.shape[-len(shape) :]).contiguous().to(tensor)
 
 
 def _apply_to_pil(image: PIL.Image.Image, process: Process) -> PIL.Image.Image:
@@ -61,6 +63,6 @@ def _apply_to_pil(image: PIL.Image.Image, process: Process) -> PIL.Image.Image:
     exif = metadata.clean_exif(image.info.get("exif"))
     orientation = metadata.orientation_of(metadata.exif_tags(exif))
     pixels = _apply_to_array(array, process, cmyk=image.mode == "CMYK", orientation=orientation)
-    result = PIL.Image.frombytes(image.mode, image.size, pixels.tobytes())
+    result = PIL.Image.frombytes(image.mode, (pixels.shape[1], len(pixels)), pixels.tobytes())
     result.info = image.info | ({"exif": metadata.EXIF_PREFIX + exif} if exif else {})
     return result

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -37,6 +38,7 @@ class Restorer:
         device: CUDA or MPS when present, else the CPU.
         precision: bfloat16 where the hardware has it, else float32. The published networks
             stay in float32 unless asked.
+        scale: How many times larger the output is, for a module of yours that has no contract.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class Restorer:
         memory: str | int | None = None,
         device: str | torch.device | None = None,
         precision: str | torch.dtype | None = None,
+        scale: int | None = None,
     ) -> None:
         if not 0 <= strength <= 1:
             raise UsageError(f"strength must be from 0 to 1, not {strength}")
@@ -56,6 +59,10 @@ class Restorer:
         if isinstance(network, FcaNet):
             raise UsageError("FcaNet classifies images and cannot restore them; use another model")
         contract = contract_of(network)
+        if scale is not None and scale != contract.scale:
+            if hasattr(network, "contract") or scale < 1:
+                raise UsageError(f"this model has a scale of {contract.scale}, not {scale}")
+            contract = replace(contract, scale=scale)
         if precision is None and contract.exact:
             precision = torch.float32
         self.precision = hardware.choose_precision(self.device, precision)
@@ -63,11 +70,9 @@ class Restorer:
             whole = contract.reach is None
             memory = hardware.spare_memory(self.device) if whole else _TILED_MEMORY
         self.memory = hardware.parse_memory(memory)
-        self.network = network.eval().requires_grad_(False).to(self.device, self.precision)
-        for parameter in self.network.parameters():
-            if parameter.dim() == 4:
-                parameter.data = parameter.contiguous(memory_format=torch.channels_last)
-        self._runner = Runner(self.network, self.device, self.precision)
+        self.network = hardware.place(network.eval(), self.device, self.precision)
+        self.network.requires_grad_(False)
+        self._runner = Runner(self.network, contract, self.device, self.precision)
 
     def __call__(self, image: Image, progress: Progress | None = None) -> Image:
         """Restore NumPy (H, W[, C]), a PIL image or a tensor ([B,] C, H, W), to the same kind.
@@ -75,7 +80,7 @@ class Restorer:
         Values are uint8, uint16, or float from 0 to 1. Two channels or four end in alpha.
         `progress` is called with the share of each image that is done.
         """
-        result: Image = images.apply_to(image, lambda page: self._restore_page(page, progress))
+        result: Image = images.apply_to(image, lambda page: self.restore_page(page, progress))
         return result
 
     def restore_file(
@@ -85,9 +90,9 @@ class Restorer:
         progress: Progress | None = None,
     ) -> None:
         """Write a restored copy with the same format and metadata, unless the suffix differs."""
-        media.rewrite(Path(source), Path(target), self._restore_page, progress)
+        media.rewrite(Path(source), Path(target), self.restore_page, progress)
 
-    def _restore_page(self, page: Page, progress: Progress | None) -> Pixels:
+    def restore_page(self, page: Page, progress: Progress | None = None) -> Pixels:
         return self._runner.restore(page, self.strength, self.memory, progress)
 
 

@@ -1,6 +1,7 @@
 """Taking one page through a network, tile by tile."""
 
 import logging
+from itertools import product
 
 import numpy as np
 import torch
@@ -9,9 +10,10 @@ from torch import Tensor, nn
 from unweather import ops
 from unweather.errors import UnweatherError, UsageError
 from unweather.inference import channels, tiling
+from unweather.inference.channels import Levels
 from unweather.inference.tiling import Span
-from unweather.media import Page, Pixels, Progress
-from unweather.models import contract_of
+from unweather.media import Page, Pixels, Progress, from_float, to_float
+from unweather.models import Contract
 
 log = logging.getLogger(__name__)
 
@@ -23,14 +25,21 @@ _TILE_BYTES = 64  # for each pixel of a tile, in float32 copies outside the netw
 class Runner:
     """`network` is already on the device, in the precision."""
 
-    def __init__(self, network: nn.Module, device: torch.device, precision: torch.dtype) -> None:
-        self.network, self.device, self.precision = network, device, precision
-        self.contract = contract_of(network)
+    def __init__(
+        self, network: nn.Module, contract: Contract, device: torch.device, precision: torch.dtype
+    ) -> None:
+        self.network, self.contract, self.device, self.precision = (
+            network,
+            contract,
+            device,
+            precision,
+        )
 
     def restore(
         self, page: Page, strength: float, memory: int, progress: Progress | None
     ) -> Pixels:
-        result = np.array(page.pixels, order="C")
+        # The change is added to this, so what the network does not touch stays as it was.
+        result = _enlarged(page.pixels, self.contract.scale)
         # A few levels of grey cannot hold a finer picture, and their dither is not noise.
         if strength == 0 or (page.bits or 8) < 8:
             return result
@@ -38,7 +47,8 @@ class Runner:
         axes = (1, 0, 2) if page.orientation > 4 else (0, 1, 2)
         source, target = page.pixels.transpose(axes), result.transpose(axes)[..., : page.colours]
         height, width = source.shape[:2]
-        per_pixel = self.contract.values_per_pixel * self.precision.itemsize + _TILE_BYTES
+        per_pixel = self.contract.values_per_pixel * self.precision.itemsize
+        per_pixel += _TILE_BYTES * self.contract.scale**2
         limit, least = memory // per_pixel, tiling.smallest_tile(height, width, self.contract)
         if limit < least:
             raise UsageError(f"this needs a memory budget of {least * per_pixel // 10**6 + 1}MB")
@@ -53,26 +63,31 @@ class Runner:
                         raise
                     if limit == least:
                         raise UnweatherError("out of memory, even in the smallest tiles") from error
+                    result[...] = _enlarged(page.pixels, self.contract.scale)
                     limit = max(least, min(limit, height * width) // 2)
 
     def _fill(
         self, target: Pixels, source: Pixels, limit: int, strength: float, progress: Progress | None
     ) -> None:
-        height, width, colours = target.shape
-        black, white = channels.working_range(source[..., :colours])
+        (height, width, _), colours, scale = source.shape, target.shape[2], self.contract.scale
+        levels = channels.levels_of(source[..., :colours], self.contract.clipped)
         rows, columns = tiling.plan_tiles(height, width, limit, self.contract)
-        tiles = [(row, column) for row in rows for column in columns]
+        tiles = list(product(rows, columns))
+        rows, columns = ([span.scaled(scale) for span in spans] for spans in (rows, columns))
         blended = None
         if self.contract.reach is None and len(tiles) > 1:
             log.info("too large for one piece in this memory: blending %d tiles", len(tiles))
-            blended = torch.zeros(height, width, colours)
+            blended = torch.zeros(target.shape)
 
         def write(row: Span, column: Span, change: Tensor) -> None:
-            kept = np.s_[row.kept, column.kept, :colours]
-            target[kept] = _add(source[kept], change.mul_(strength * (white - black)))
+            kept = np.s_[row.kept, column.kept]
+            target[kept] = _add(target[kept], change.mul_(strength * levels.span))
 
         for done, (row, column) in enumerate(tiles, 1):
-            change = self._change(source[row.given, column.given], colours, black, white)
+            tile = source[row.given, column.given]
+            row, column = row.scaled(scale), column.scaled(scale)
+            base = target[row.given, column.given] if scale > 1 else None
+            change = self._change(tile, base, colours, levels)
             if blended is None:
                 write(row, column, change[row.within, column.within])
             else:
@@ -83,13 +98,13 @@ class Runner:
             if progress:
                 progress(done / len(tiles))
         if blended is not None:
-            for row, column in tiles:
+            for row, column in product(rows, columns):
                 write(row, column, blended[row.kept, column.kept])
 
-    def _change(self, tile: Pixels, colours: int, black: float, white: float) -> Tensor:
-        """What the network adds to the colours of (H, W, C), as a share of the working range."""
-        stored = _to_tensor(tile).permute(2, 0, 1)[None].to(self.device, torch.float32)
-        seen = stored[:, :colours].sub_(black).div_(white - black).clamp_(0, 1)
+    def _change(self, tile: Pixels, base: Pixels | None, colours: int, levels: Levels) -> Tensor:
+        """What the network adds to the colours of (H, W, C), or to their enlargement, `base`."""
+        stored = self._on_device(tile)
+        seen = levels.show(stored[:, :colours])
         visible = stored[:, colours : colours + 1] > 0 if tile.shape[2] > colours else None
         if visible is not None:
             seen = channels.hide_invisible(seen, visible)
@@ -98,21 +113,40 @@ class Runner:
             raise UnweatherError(
                 "the network's result is not finite; check the weights, or use precision float32"
             )
-        change = restored.clamp(0, 1).sub_(seen)
-        if visible is not None:
+        change = restored.clamp(levels.lowest, levels.highest)
+        change -= seen if base is None else levels.show(self._on_device(base))
+        if visible is not None and base is None:
             change *= visible
         return change[0].permute(1, 2, 0).cpu()
+
+    def _on_device(self, pixels: Pixels) -> Tensor:
+        return _to_tensor(pixels).permute(2, 0, 1)[None].to(self.device, torch.float32)
 
     def _run_network(self, x: Tensor) -> Tensor:
         padded = ops.pad_to_multiple(x, self.contract.multiple)
         given = padded if self.contract.float32_images else padded.to(self.precision)
         # A copy, because a network may write to its input.
         output = self.network(given.clone(memory_format=torch.channels_last))
-        if not isinstance(output, Tensor) or output.shape != padded.shape:
-            raise UsageError("the network must return one image of the shape that it is given")
-        if given.dtype != padded.dtype:  # give back what rounding the input took
+        scale = self.contract.scale
+        shape = (*padded.shape[:2], scale * padded.shape[2], scale * padded.shape[3])
+        if not isinstance(output, Tensor) or output.shape != shape:
+            raise UsageError(
+                f"the network must turn an image of {tuple(padded.shape)} into {shape}"
+            )
+        if given.dtype != padded.dtype and scale == 1:  # give back what rounding the input took
             output = (output.float() - given).add_(padded)
-        return output[..., : x.shape[2], : x.shape[3]].float()
+        return output[..., : scale * x.shape[2], : scale * x.shape[3]].float()
+
+
+def _enlarged(pixels: Pixels, scale: int) -> Pixels:
+    """Always a new array."""
+    if scale == 1:
+        return np.array(pixels, order="C")
+    result = np.empty((scale * len(pixels), scale * pixels.shape[1], pixels.shape[2]), pixels.dtype)
+    for channel in range(pixels.shape[2]):
+        plane = ops.enlarge(torch.from_numpy(to_float(pixels[None, None, ..., channel])), scale)
+        result[..., channel] = from_float(plane[0, 0].numpy(), pixels.dtype)
+    return result
 
 
 def _to_tensor(pixels: Pixels) -> Tensor:

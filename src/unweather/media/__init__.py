@@ -1,7 +1,15 @@
 """Reading and writing pictures so that nothing but their pixels changes."""
 
-from unweather.media.files import find_pictures, format_for, read, write
-from unweather.media.picture import MAX_PIXELS, Page, Picture, Pixels, from_float, to_float
+from unweather.media.files import find_pictures, format_for, is_lossy, read, write
+from unweather.media.picture import (
+    MAX_PIXELS,
+    Page,
+    Picture,
+    Pixels,
+    from_float,
+    full_scale,
+    to_float,
+)
 from unweather.media.rewriting import Progress, rewrite
 
 __all__ = [
@@ -13,6 +21,8 @@ __all__ = [
     "find_pictures",
     "format_for",
     "from_float",
+    "full_scale",
+    "is_lossy",
     "read",
     "rewrite",
     "to_float",

@@ -59,6 +59,18 @@ def format_for(path: Path) -> Format:
     return BY_SUFFIX[path.suffix.lower()]
 
 
+def is_lossy(path: Path) -> bool:
+    """Whether new pixels would change by being written in this file's format."""
+    try:
+        with path.open("rb") as file:
+            format = _recognise(file.read(64))
+        if format.name == "WEBP":
+            return not read(path).pages[0].native["lossless"]
+    except (OSError, Refused):  # reading it will say what is wrong
+        return False
+    return format.name in ("JPEG", "GIF", "AVIF", "HEIC")
+
+
 def find_pictures(folder: Path) -> list[Path]:
     """The pictures in a folder and below it, by their suffixes. Hidden ones are passed over."""
     return sorted(

@@ -1,6 +1,6 @@
 """What a picture file holds, whatever its format."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,9 @@ class Page:
     @property
     def has_alpha(self) -> bool:
         return bool(self.pixels.shape[2] > self.colours)
+
+    def with_pixels(self, pixels: Pixels) -> "Page":
+        return replace(self, pixels=pixels)
 
     def upright(self) -> Pixels:
         """A view of the pixels as they are displayed."""

@@ -3,7 +3,6 @@
 import os
 import stat
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from unweather.errors import FileError, UnweatherError
@@ -32,7 +31,7 @@ def rewrite(
                 progress((before + share) / len(pages))
 
         try:
-            pages[index] = replace(page, pixels=change(page, report))
+            pages[index] = page.with_pixels(change(page, report))
         except UnweatherError as error:
             raise FileError(f"{source}: {error}") from error
     del page  # or the old pixels would stay in memory while the new ones are coded

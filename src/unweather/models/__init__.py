@@ -15,6 +15,7 @@ from unweather.models.histoformer import HistoformerConfig
 from unweather.models.hogformer import HogformerConfig
 from unweather.models.priornet import PriorNet, PriorNetConfig
 from unweather.models.sorting_unet import SortingUNet
+from unweather.models.upscaler import Upscaler
 
 __all__ = [
     "ARCHITECTURES",
@@ -29,6 +30,7 @@ __all__ = [
     "PriorNet",
     "PriorNetConfig",
     "SortingUNet",
+    "Upscaler",
     "architecture_of",
     "build",
     "contract_of",

@@ -15,6 +15,8 @@ class Contract:
             None if the network looks at the whole image: tiles are then avoided, and blended.
         values_per_pixel: The most numbers alive at once for each input pixel, in inference.
         channels: 3, or 1 for a network that takes grey.
+        scale: How many times larger its output is.
+        clipped: It was trained on [0, 1] alone, so floats that overshoot are scaled to fit.
         exact: It runs in float32 unless another precision is asked for.
         float32_images: It takes a float32 image whatever its weights are. bfloat16 cannot tell all
             256 levels apart, so a network that adds a correction to its input should.
@@ -24,6 +26,8 @@ class Contract:
     reach: int | None = None
     values_per_pixel: int = 1024
     channels: int = 3
+    scale: int = 1
+    clipped: bool = False
     exact: bool = False
     float32_images: bool = False
 

@@ -18,7 +18,9 @@ class FcaNetConfig:
         blocks: For each of the four stages.
         bottleneck: Blocks of 1x1, 3x3 and 1x1 that widen fourfold, in place of two 3x3.
         width: Channels in the first stage. Each stage doubles them.
-        frequencies: See `FrequencyAttention` for this and the rest.
+        frequencies, reduction, learnable: See `FrequencyAttention`.
+        labels: The names of the classes, if they are known.
+        picture_size, crop: It is scored on that middle share of a picture, at that size.
     """
 
     classes: int = 1000
@@ -28,6 +30,9 @@ class FcaNetConfig:
     frequencies: Frequencies = "top16"
     reduction: int = 16
     learnable: bool = False
+    labels: tuple[str, ...] = ()
+    picture_size: int = 224
+    crop: float = 0.875
 
     def __post_init__(self) -> None:
         if len(self.blocks) != len(STAGE_SIZES) or min(*self.blocks, self.classes, self.width) < 1:

@@ -68,7 +68,9 @@ class PriorNetConfig:
         margin += sum(2 * (2 << level) * self.encoder_blocks[level] for level in levels)
         reach = max(margin + 2, guide_margin + _HOG_REACH * guide_scale)
         values = 12 + 3 * max(width // 4 ** (level + 1) for level, width in enumerate(self.widths))
-        return Contract(multiple, _round_up(reach, multiple), values, float32_images=True)
+        return Contract(
+            multiple, _round_up(reach, multiple), values, clipped=True, float32_images=True
+        )
 
 
 def _round_up(value: int, multiple: int) -> int:

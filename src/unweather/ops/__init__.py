@@ -6,12 +6,14 @@ from unweather.ops.ordering import Order
 from unweather.ops.padding import pad_to_multiple
 from unweather.ops.precision import comparable, precise, precise_type
 from unweather.ops.residual import fast_kernels, residual_block
+from unweather.ops.resizing import enlarge
 
 __all__ = [
     "Order",
     "comparable",
     "dct2",
     "dct_basis",
+    "enlarge",
     "fast_kernels",
     "hog",
     "hog_descriptor",

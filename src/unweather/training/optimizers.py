@@ -28,7 +28,9 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     return product @ matrix
 
 
-class MuonAdamW:
+class Optimizer:
+    """With the name `adamw`, there is nothing for Muon, and AdamW takes the weight decay."""
+
     def __init__(self, network: nn.Module, settings: OptimizerSettings) -> None:
         self.settings = settings
         layers = (
@@ -36,11 +38,17 @@ class MuonAdamW:
         )
         # The filters of a grouped convolution do not form one matrix.
         matrices = {layer.weight for layer in layers if getattr(layer, "groups", 1) == 1}
-        named = dict(network.named_parameters())
+        if settings.name == "adamw":
+            matrices.clear()
+        named = {name: value for name, value in network.named_parameters() if value.requires_grad}
         self._matrices = {name: value for name, value in named.items() if value in matrices}
         self._others = {name: value for name, value in named.items() if value not in matrices}
         self._momenta = {name: torch.zeros_like(value) for name, value in self._matrices.items()}
-        self._adamw = torch.optim.AdamW(self._others.values(), betas=(0.9, 0.99), weight_decay=0)
+        self._adamw = torch.optim.AdamW(
+            [{"params": list(self._others.values())}],
+            betas=settings.betas,
+            weight_decay=settings.weight_decay if settings.name == "adamw" else 0,
+        )
 
     @torch.no_grad()
     def step(self, share_of_rate: float) -> None:
@@ -67,6 +75,8 @@ class MuonAdamW:
         return tensors
 
     def load_state(self, tensors: Mapping[str, Tensor]) -> None:
+        if any(key.startswith("muon/") for key in tensors) != bool(self._momenta):
+            raise KeyError("muon")
         for name, momentum in self._momenta.items():
             momentum.copy_(tensors[f"muon/{name}"])
         saved = self._adamw.state_dict()

@@ -1,28 +1,46 @@
-"""Recipes: everything that decides a training run, read from TOML."""
+"""Recipes: everything that decides a training run. `docs/recipes.md` describes each key."""
 
-import os
-import tomllib
+import math
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from unweather import hardware, losses
 from unweather.degradations import Chain
-from unweather.errors import UsageError, unknown_name
-
-NAMED = {path.stem: path for path in sorted((Path(__file__).parents[1] / "recipes").glob("*.toml"))}
+from unweather.errors import unknown_name
+from unweather.evaluation.protocols import choose_protocol
 
 
 def _beside_recipe(path: Path, info: pydantic.ValidationInfo) -> Path:
     folder: Path = info.context or Path()
-    return (folder / path.expanduser()).resolve()
+    return (folder / Path(str(path).replace("\\", "/")).expanduser()).resolve()
+
+
+def _checked_by(check: Any) -> AfterValidator:
+    """Keeps the value as it was written, if `check` takes it."""
+    return AfterValidator(lambda value: (check(value), value)[1])
+
+
+def _check_losses(weights: dict[str, float]) -> None:
+    for name in weights:
+        if name not in losses.BY_NAME:
+            raise unknown_name("loss", name, losses.BY_NAME)
+    if not any(weights.values()):
+        raise ValueError("at least one loss needs a weight above 0")
 
 
 Location = Annotated[Path, AfterValidator(_beside_recipe)]
-Share = Annotated[float, Field(ge=0, le=1)]
+Spec = Annotated[str, _checked_by(Chain)]
+Amount = Annotated[float, Field(ge=0, strict=True)]
+Positive = Annotated[float, Field(gt=0, strict=True)]
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+Decay = Annotated[float, Field(ge=0, lt=1, strict=True)]
 Count = Annotated[int, Field(ge=0, strict=True)]
-PositiveInt = Annotated[int, Field(gt=0, strict=True)]
+Several = Annotated[int, Field(gt=0, strict=True)]
+Span = Amount
+"""A share of the run up to 1, or else a number of steps."""
 
 
 class _Section(BaseModel):
@@ -38,100 +56,113 @@ class _Section(BaseModel):
 
 
 class TaskSettings(_Section):
-    """One kind of training pair.
-
-    Attributes:
-        damage: A spec, as for `unweather degrade`.
-        weight: Its share of the pairs, relative to the other tasks.
-        grey: The share of its pairs that are grey.
-        vivid: The share whose colours are shuffled and pushed to the extremes, as in graphics.
-        zoom: The range by which the photo is enlarged before the damage.
-        candidates: The most detailed of this many patches is taken.
-        overlays: A folder of pictures, one of which is added to the patch before the damage.
-    """
-
-    damage: Annotated[str, AfterValidator(lambda spec: Chain(spec).spec)]
-    weight: PositiveFloat = 1.0
-    grey: Share = 0.08
-    vivid: Share = 0.0
-    zoom: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
-    candidates: PositiveInt = 2
+    photos: Location | None = None
+    pairs: Location | None = None
+    damage: Spec = "none"
+    clip: bool = True
     overlays: Location | None = None
+    weight: Positive = 1.0
+    grey: Share = 0.0
+    vivid: Share = 0.0
+    muted: Share = 0.0
+    zoom: tuple[Positive, Positive] = (1.0, 1.0)
+    candidates: Several = 1
+
+
+class ClassSettings(_Section):
+    smallest_crop: Annotated[float, Field(gt=0, le=1)] = 0.5
+    crop: Annotated[float, Field(gt=0, le=1)] = 0.875
+    mirror: bool = True
+    smoothing: Decay = 0.1
+
+
+class ValidationSet(_Section):
+    data: Location
+    targets: Location | None = None
+    degrade: Spec | None = None
+    protocol: Annotated[str, _checked_by(choose_protocol)] = "rgb"
+    border: Count | None = None
 
 
 class Stage(_Section):
-    """The patches from `start`, a share of the run, until the next stage."""
-
-    start: Share = 0.0
-    size: PositiveInt = 64
-    batch: PositiveInt = 16
+    start: Span = 0.0
+    size: Several = 64
+    batch: Several = 16
 
 
 class OptimizerSettings(_Section):
-    """Muon takes the matrices and filters, and AdamW the rest.
-
-    The rates rise for `warmup` steps, hold, and fall to zero over the last `decay` of the run.
-    """
-
-    muon_rate: PositiveFloat = 0.005
-    adamw_rate: PositiveFloat = 0.002
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
-    weight_decay: Annotated[float, Field(ge=0)] = 0.02
+    name: Literal["muon", "adamw"] = "muon"
+    muon_rate: Positive = 0.005
+    adamw_rate: Positive = 0.002
+    momentum: Decay = 0.9
+    betas: tuple[Decay, Decay] = (0.9, 0.99)
+    weight_decay: Amount = 0.02
+    clip: Positive = 1.0
     warmup: Count = 100
-    decay: Share = 0.7
+    decay: Span = 0.7
+    schedule: Literal["linear", "cosine"] = "linear"
+    final: Share = 0.0
 
 
 class Recipe(_Section):
-    """`model` has the network's `name`, and any fields of its config."""
-
-    photos: Location
     output: Location
-    steps: PositiveInt
-    tasks: Annotated[dict[str, TaskSettings], Field(min_length=1)]
+    steps: Several
+    photos: Location | None = None
+    pairs: Location | None = None
+    tasks: dict[str, TaskSettings] = {}
+    classes: ClassSettings | None = None
+    scale: Annotated[int, Field(ge=1, le=8, strict=True)] = 1
+    model: dict[str, Any] = {}
+    init: Location | None = None
+    losses: Annotated[dict[str, Amount], _checked_by(_check_losses)] = {"log_mse": 1.0}
+    optimizer: OptimizerSettings = OptimizerSettings()
+    stages: tuple[Stage, ...] = (Stage(),)
+    accumulate: Several = 1
+    average: Decay = 0.0
     seed: Count = 0
     hold_out: Count = 0
-    save_every: PositiveInt = 500
-    model: dict[str, Any] = {}
-    stages: tuple[Stage, ...] = (Stage(),)
-    optimizer: OptimizerSettings = OptimizerSettings()
+    validation: dict[str, ValidationSet] = {}
+    allow_overlap: bool = False
+    save_every: Several = 500
+    workers: Count = 0
+    cache: Annotated[str, _checked_by(hardware.parse_memory)] = "2GB"
 
     @pydantic.model_validator(mode="after")
-    def _check_stages(self) -> Self:
+    def _check_whole(self) -> Self:
         starts = [stage.start for stage in self.stages]
         if starts[:1] != [0] or starts != sorted(set(starts)):
             raise ValueError("the stages must start at 0, and each after the last")
+        if self.classes is not None:
+            if self.tasks or self.pairs or not self.photos:
+                raise ValueError(
+                    "[classes] needs photos, with a folder for each class, and no tasks"
+                )
+        elif not self.tasks:
+            raise ValueError("give pairs, or photos and at least one of [tasks]")
+        for name, task in self.tasks.items():
+            own = (task.photos, task.pairs)
+            photos, pairs = own if any(own) else (self.photos, self.pairs)
+            if bool(photos) == bool(pairs):
+                raise ValueError(f"tasks.{name} needs either photos or pairs")
+            shrinks, needed = Chain(task.damage).scale, self.scale if photos else 1
+            if shrinks != needed:
+                raise ValueError(
+                    f"tasks.{name} shrinks by {shrinks}, and must by {needed}: see scale"
+                )
+            if pairs and (task.zoom != (1, 1) or task.vivid or task.muted):
+                raise ValueError(f"tasks.{name}: zoom, vivid and muted are for photos, not pairs")
         return self
 
     def stage_at(self, step: int) -> Stage:
-        return [stage for stage in self.stages if stage.start * self.steps <= step][-1]
+        return [stage for stage in self.stages if self._in_steps(stage.start) <= step][-1]
 
     def rate_at(self, step: int) -> float:
         """The share of the full learning rate."""
-        falling = (self.steps - step) / max(1, self.optimizer.decay * self.steps)
-        return min(1, (step + 1) / (self.optimizer.warmup + 1), falling)
+        settings = self.optimizer
+        left = min(1, (self.steps - step) / max(1, min(self.steps, self._in_steps(settings.decay))))
+        if settings.schedule == "cosine":
+            left = (1 - math.cos(math.pi * left)) / 2
+        return min((step + 1) / (settings.warmup + 1), settings.final + (1 - settings.final) * left)
 
-
-def load_recipe(source: str | os.PathLike[str], **overrides: Any) -> Recipe:
-    """A named recipe or a TOML file, with some of its top-level keys replaced.
-
-    Paths in a file start from its folder; those in a named recipe or an override, from here.
-    """
-    path = NAMED.get(str(source), Path(source))
-    try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        named = ", ".join(NAMED)
-        raise UsageError(
-            f"{source}: {error.strerror}; give a TOML file or one of {named}"
-        ) from error
-    except ValueError as error:
-        raise UsageError(f"{source}: not TOML in UTF-8: {error}") from error
-    for key, value in overrides.items():
-        values[key] = Path(value).expanduser().absolute() if key in ("photos", "output") else value
-    try:
-        return Recipe.model_validate(values, context=None if str(source) in NAMED else path.parent)
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        parts = (str(source), place, first["msg"].removeprefix("Value error, "))
-        raise UsageError(": ".join(filter(None, parts))) from None
+    def _in_steps(self, span: float) -> float:
+        return span * self.steps if span <= 1 else span

@@ -1,35 +1,38 @@
 """The training loop. Rates, patches and damage are functions of the seed and the step alone."""
 
-import json
 import logging
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from unweather import hardware, losses, metrics, ops
-from unweather.checkpoints import load_checkpoint, save_checkpoint, save_model
-from unweather.errors import FileError, UnweatherError, UsageError
-from unweather.inference import Restorer
-from unweather.models import FcaNet, contract_of, create_model
-from unweather.storage import write_atomically
-from unweather.training.material import Validation, prepare
-from unweather.training.optimizers import MuonAdamW
+from unweather import hardware
+from unweather.checkpoints import inner_network, save_model
+from unweather.errors import UnweatherError, UsageError
+from unweather.models import contract_of
+from unweather.storage import remove_partial_files
+from unweather.training.batches import batches
+from unweather.training.classification import Classification
+from unweather.training.journal import Journal
+from unweather.training.learner import Learner
+from unweather.training.problem import INDEX, Problem
+from unweather.training.processes import Processes, joined
 from unweather.training.recipe import Recipe
+from unweather.training.restoration import Restoration
+from unweather.training.state import WEIGHTS, State, find_checkpoint
 
 log = logging.getLogger(__name__)
 
-_GRADIENT_LIMIT = 1.0
 _BAD_STEPS_LIMIT = 10
-_HIGHEST_SCORE = 100.0  # for a patch that comes back exactly
 
 
 def train(
     recipe: Recipe,
+    network: nn.Module | None = None,
     *,
     device: str | None = None,
     precision: str | None = None,
@@ -37,119 +40,91 @@ def train(
 ) -> Path:
     """Train, or go on from the checkpoint in the recipe's output folder. Returns the weights' file.
 
-    `progress` is called with the number of steps that are done.
+    Args:
+        network: Takes the place of the recipe's `model`, and ends up with the trained weights.
+        precision: bfloat16 is mixed precision, and the default where `Restorer` would choose it.
+        progress: Called with the number of steps that are done.
     """
-    run = _Run(recipe, device, precision)
-    pairs, validation = prepare(recipe)
-    run.save()  # an unwritable folder should fail now, not an hour from now
-    started, recent, bad_steps = time.monotonic(), [], 0
-    while run.step < recipe.steps:
-        stage = recipe.stage_at(run.step)
-        loss = run.learn(*pairs.batch(run.step, stage.batch, stage.size))
-        if loss is None:
-            bad_steps += 1
-            log.warning("step %d is skipped: its loss or gradient is not finite", run.step)
-            if bad_steps == _BAD_STEPS_LIMIT:
-                raise UnweatherError(f"training diverged; lower the rates to resume {run.path}")
-        else:
-            bad_steps = 0
-            recent.append(loss)
-        if recent and (run.step % recipe.save_every == 0 or run.step == recipe.steps):
-            run.record(fmean(recent), time.monotonic() - started, validation)
-            run.save()
-            started, recent = time.monotonic(), []
-        if progress:
-            progress(run.step)
-    weights = recipe.output / "model.safetensors"
-    save_model(run.network, weights)
-    return weights
-
-
-class _Run:
-    """All that a checkpoint holds."""
-
-    def __init__(self, recipe: Recipe, device: str | None, precision: str | None) -> None:
-        self.recipe, self.path = recipe, recipe.output / "checkpoint.safetensors"
-        self.device = hardware.choose_device(device)
-        self.precision = hardware.choose_precision(self.device, precision)
-        if self.precision == torch.float16:
+    with joined(hardware.choose_device(device)) as processes, _own_random_numbers(processes):
+        if min(stage.batch for stage in recipe.stages) < processes.size:
+            raise UsageError(
+                f"a batch is shared by {processes.size} processes, so it needs as many"
+            )
+        saved = processes.from_first(lambda: find_checkpoint(recipe.output))
+        problem = build_problem(recipe, network)
+        exact = contract_of(problem.network).exact and precision is None
+        dtype = hardware.choose_precision(processes.device, "float32" if exact else precision)
+        if dtype == torch.float16:
             raise UsageError("training needs precision float32 or bfloat16")
-        settings = dict(recipe.model)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(recipe.seed)
-            self.network = create_model(settings.pop("name", "priornet"), **settings)
-        if isinstance(self.network, FcaNet):
-            raise UsageError("FcaNet classifies images, and a recipe trains a restorer")
-        self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.optimizer = MuonAdamW(self.network, recipe.optimizer)
-        self.step = 0
-        self.history: list[dict[str, Any]] = []
-        if self.path.exists():
-            self._resume()
+        state = State(recipe, hardware.place(problem.network, processes.device, torch.float32))
+        if saved:
+            state.resume(saved)
+        processes.from_first(lambda: _prepare_output(state, problem))
 
-    def learn(self, damaged: Tensor, clean: Tensor) -> float | None:
-        """Take one step and return its loss, or None if it had to be skipped."""
-        if contract_of(self.network).channels == 1:
-            damaged, clean = damaged[:, 1:2], clean[:, 1:2]
-        mixed = self.precision != torch.float32
-        with ops.fast_kernels(), torch.autocast(self.device.type, torch.bfloat16, mixed):
-            restored = self.network(damaged.to(self.device))
-        clean = clean.to(self.device)
-        loss = losses.log_mse(losses.forgive_overshoot(restored.float(), clean), clean)
-        self.network.zero_grad()
-        torch.autograd.backward(loss)
-        norm = nn.utils.clip_grad_norm_(self.network.parameters(), _GRADIENT_LIMIT)
-        finite = bool((loss + norm).isfinite())
-        if finite:
-            self.optimizer.step(self.recipe.rate_at(self.step))
-        self.step += 1
-        return loss.item() if finite else None
-
-    def record(self, loss: float, seconds: float, validation: Validation) -> None:
-        restorer = Restorer(self.network, device=self.device, precision=self.precision)
-        scores = {
-            name: metrics.psnr(restorer(damaged), clean).clamp(max=_HIGHEST_SCORE).mean().item()
-            for name, (damaged, clean) in validation.items()
-        }
-        seconds += self.history[-1]["seconds"] if self.history else 0
-        self.history.append({"step": self.step, "seconds": seconds, "loss": loss, "psnr": scores})
-        shown = "".join(f", {name} {score:.2f} dB" for name, score in scores.items())
-        log.info("step %d: loss %.4f%s", self.step, loss, shown)
-
-    def save(self) -> None:
-        metadata = {
-            "step": str(self.step),
-            "recipe": self.recipe.model_dump_json(),
-            "history": json.dumps(self.history),
-        }
-        save_checkpoint(self.network, self.path, self.optimizer.state(), metadata)
-        lines = "".join(json.dumps(entry) + "\n" for entry in self.history)
-        write_atomically(self.recipe.output / "log.jsonl", lines.encode())
-
-    def _resume(self) -> None:
-        network, tensors, metadata = load_checkpoint(self.path)
-        if "step" not in metadata:
-            raise FileError(f"{self.path}: weights alone cannot be resumed; name another output")
-        if metadata["step"] == "0":
-            return
-        if network.config != self.network.config:
-            raise UsageError(f"{self.path}: it holds another network; name another output")
-        self.step, self.history = int(metadata["step"]), json.loads(metadata["history"])
-        if self.step > self.recipe.steps:
-            raise UsageError(f"{self.path}: it is already at step {self.step}; ask for more steps")
-        self.network.load_state_dict(network.state_dict())
-        self.optimizer.load_state(tensors)
-        log.info("resuming from step %d", self.step)
-        before = json.loads(metadata["recipe"])
-        for change in _changes(before, self.recipe.model_dump(mode="json")):
-            log.warning("the recipe was edited, and this applies from now on: %s", change)
+        learner = Learner(state, problem, processes, mixed=dtype == torch.bfloat16)
+        with (
+            closing(Journal(recipe.output, state.step))
+            if processes.first
+            else nullcontext() as journal
+        ):
+            _run(learner, journal, progress)
+        processes.from_first(lambda: save_model(state.result, recipe.output / WEIGHTS))
+    if network is not None:
+        inner_network(network).load_state_dict(inner_network(state.result).state_dict())
+    return recipe.output / WEIGHTS
 
 
-def _changes(before: Any, after: Any, place: str = "") -> list[str]:
-    if isinstance(before, dict) and isinstance(after, dict):
-        return [
-            change
-            for key in before | after
-            for change in _changes(before.get(key), after.get(key), f"{place}.{key}")
-        ]
-    return [] if before == after else [f"{place[1:]} = {after} (was {before})"]
+def build_problem(recipe: Recipe, network: nn.Module | None = None) -> Problem:
+    """Checks the network and all the data, and writes nothing."""
+    return (Restoration if recipe.classes is None else Classification)(recipe, network)
+
+
+def _own_random_numbers(processes: Processes) -> AbstractContextManager[object]:
+    forked: AbstractContextManager[object] = torch.random.fork_rng(
+        devices=[processes.device] if processes.device.type == "cuda" else []
+    )
+    return forked
+
+
+def _prepare_output(state: State, problem: Problem) -> None:
+    """An unwritable folder should fail now, and not an hour from now."""
+    remove_partial_files(state.recipe.output)
+    problem.library.save_index(state.recipe.output / INDEX)
+    if not state.step:
+        state.save()
+
+
+def _run(learner: Learner, journal: Journal | None, progress: Callable[[int], None] | None) -> None:
+    state, problem, recipe = learner.state, learner.problem, learner.state.recipe
+    last = state.history[-1] if state.history else {}
+    seconds, waited = last.get("seconds", 0), last.get("data_seconds", 0)
+    recent: list[float] = []
+    bad_steps, asked = 0, time.monotonic()
+    if journal:
+        journal.write_log(state.history)
+    for inputs, targets in batches(problem.source, recipe, learner.processes, state.step):
+        waited += time.monotonic() - asked
+        loss = learner.learn(inputs, targets)
+        seconds += time.monotonic() - asked
+        bad_steps = 0 if loss is not None else bad_steps + 1
+        if loss is not None:
+            recent.append(loss)
+            if journal:
+                journal.note_step(state.step, loss, recipe.rate_at(state.step - 1))
+        else:
+            log.warning("step %d is skipped: its loss or gradient is not finite", state.step)
+        if bad_steps == min(_BAD_STEPS_LIMIT, recipe.steps):
+            raise UnweatherError(f"training diverged; lower the rates to resume {state.path}")
+        due = state.step == recipe.steps or (state.step % recipe.save_every == 0 and not bad_steps)
+        if due and journal:
+            entry = {"step": state.step, "seconds": seconds, "data_seconds": waited}
+            mean = fmean(recent) if recent else last.get("loss", 0)
+            last = entry | {"loss": mean, "validation": problem.validate(state.result)}
+            state.history.append(last)
+            state.save()
+            journal.note_validation(state.history, problem.samples(state.result))
+        if due:
+            recent.clear()
+        if progress:
+            progress(state.step)
+        asked = time.monotonic()

@@ -1,0 +1,1 @@
+"""Data sets: finding pairs and classes in folders, and cutting batches from them."""

@@ -1,0 +1,83 @@
+"""The network that a run starts from."""
+
+import copy
+import pkgutil
+import sys
+from typing import Any
+
+import torch
+from torch import nn
+
+from unweather.checkpoints import inner_network, load_model, load_weights
+from unweather.errors import UsageError
+from unweather.models import FcaNet, Upscaler, contract_of, create_model
+from unweather.training.recipe import Recipe
+
+
+def starting_network(recipe: Recipe, given: nn.Module | None, **from_data: Any) -> nn.Module:
+    """A copy of the one given, or the recipe's `model`, or else the one in its `init`.
+
+    `from_data` are the settings of a preset that the data decides.
+    """
+    settings = dict(recipe.model)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(recipe.seed)
+        if given is not None:
+            network = copy.deepcopy(given)
+        elif "factory" in settings:
+            network = _from_factory(settings.pop("factory"), settings)
+        elif recipe.init and not settings:
+            return load_model(recipe.init).float()
+        else:
+            network = create_model(str(settings.pop("name", "priornet")), **from_data | settings)
+    if recipe.init:
+        load_weights(network, recipe.init)
+    return network
+
+
+def as_restorer(network: nn.Module, recipe: Recipe) -> nn.Module:
+    """Checked on each size of patch. For super-resolution, one that keeps the size is wrapped."""
+    network = inner_network(network)
+    if isinstance(network, FcaNet):
+        raise UsageError("FcaNet classifies images, so its recipe needs a [classes] table")
+    sizes = {stage.size for stage in recipe.stages}
+    if min(sizes) * recipe.scale < 8 and any("hog" in name for name in recipe.losses):
+        raise UsageError("the HOG loss needs patches of at least 8 pixels")
+    if hasattr(network, "contract"):
+        scales = {float(contract_of(network).scale)}
+    else:
+        scales = {_scale_on(network, size) for size in sizes}
+    if scales not in ({1}, {recipe.scale}):
+        raise UsageError(f"the network scales its input by {max(scales):g}, not {recipe.scale}")
+    return network if scales == {recipe.scale} else Upscaler(network, recipe.scale)
+
+
+def _scale_on(network: nn.Module, size: int) -> float:
+    weight = next(network.parameters(), None)
+    if weight is None:
+        raise UsageError("the network has no parameters to train")
+    try:
+        with torch.no_grad():
+            batch, channels, height, width = network.eval()(
+                weight.new_zeros(1, 3, size, size)
+            ).shape
+    except (RuntimeError, ValueError, AssertionError, AttributeError) as error:
+        raise UsageError(
+            f"the network cannot take RGB patches of {size}x{size}: {error}"
+        ) from error
+    if (batch, channels, height) != (1, 3, width):
+        raise UsageError("the network must turn an RGB image into an RGB image")
+    return float(height / size)
+
+
+def _from_factory(name: str, settings: dict[str, Any]) -> nn.Module:
+    sys.path.append("")  # as `python -m` would find it, but never in place of an installed module
+    try:
+        network = pkgutil.resolve_name(name)(**settings)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise UsageError(f"model.factory {name!r} cannot be called: {error}") from error
+    finally:
+        sys.path.pop()
+    if not isinstance(network, nn.Module):
+        raise UsageError(f"model.factory {name!r} gave a {type(network).__name__}, not a module")
+    return network

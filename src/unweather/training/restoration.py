@@ -1,0 +1,140 @@
+"""Learning to restore: the data, the loss and the validation that a recipe asks for."""
+
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from unweather import losses, metrics, ops
+from unweather.data import pairing
+from unweather.data.pages import describe_sizes, fits
+from unweather.data.pairing import Pair
+from unweather.data.patches import PatchSource, Task
+from unweather.degradations import Chain, generator_for
+from unweather.errors import UsageError, some_of
+from unweather.evaluation.folders import find_set
+from unweather.evaluation.protocols import Protocol, choose_protocol
+from unweather.evaluation.restoration import score_pairs
+from unweather.inference import Restorer
+from unweather.models import contract_of
+from unweather.training.networks import as_restorer, starting_network
+from unweather.training.problem import Measures, naming, open_library, refuse_overlap, split
+from unweather.training.recipe import Recipe, TaskSettings
+
+_HELD_PATCHES, _HELD_SIZE, _SAMPLES = 24, 128, 6
+
+
+class Restoration:
+    """Everything that is wrong with the data is found as this is built."""
+
+    def __init__(self, recipe: Recipe, given: nn.Module | None) -> None:
+        self.recipe = recipe
+        self.network = as_restorer(starting_network(recipe, given), recipe)
+        self.weighted = [(losses.BY_NAME[name], w) for name, w in recipe.losses.items() if w]
+
+        find = cache(self._find)
+        tasks, held, self.sets = {}, {}, {}
+        for name, settings in recipe.tasks.items():
+            with naming(f"tasks.{name}"):
+                trained, held[name] = find(settings.photos, settings.pairs)
+                tasks[name] = _task(settings, trained)
+        for name, wanted in recipe.validation.items():
+            with naming(f"validation.{name}"):
+                if name in tasks and recipe.hold_out:
+                    raise UsageError("a task has this name too")
+                self.sets[name] = find_set(wanted.data, wanted.degrade, wanted.targets)
+        self._check(tasks, held)
+
+        channels = contract_of(self.network).channels
+        self.source = PatchSource(
+            self.library, [*tasks.values()], recipe.seed, recipe.scale, channels
+        )
+        self.patches = {
+            name: replace(self.source, tasks=[replace(task, pairs=held[name])], seed=0).batch(
+                0, range(_HELD_PATCHES), _HELD_PATCHES, _HELD_SIZE // recipe.scale
+            )
+            for name, task in tasks.items()
+            if held[name]
+        }
+
+    def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        return torch.stack([weight * loss(output, target) for loss, weight in self.weighted]).sum()
+
+    def validate(self, network: nn.Module) -> Measures:
+        restorer, measures = self._restorer(network), {}
+        for name, (damaged, clean) in self.patches.items():
+            psnr, ssim = Protocol().score(restorer(damaged).clamp(0, 1), clean)
+            measures[name] = {"psnr": psnr, "ssim": ssim}
+        for name, wanted in self.recipe.validation.items():
+            protocol = choose_protocol(wanted.protocol, border=wanted.border)
+            scores = score_pairs(
+                self.sets[name], restorer, protocol, wanted.degrade, 0, self.recipe.scale
+            )
+            measures[name] = scores.means | {"count": scores.count}
+        return measures
+
+    def samples(self, network: nn.Module) -> Tensor:
+        """Rows of damaged, restored and clean patches, as one (C, H, W)."""
+        if self.patches:
+            each = -(-_SAMPLES // len(self.patches))
+            sides = zip(*self.patches.values(), strict=True)
+            damaged, clean = (torch.cat([batch[:each] for batch in side]) for side in sides)
+        else:
+            damaged, clean = self.source.batch(
+                0, range(_SAMPLES), _SAMPLES, self.recipe.stages[0].size
+            )
+        rows = (ops.enlarge(damaged, self.recipe.scale), self._restorer(network)(damaged), clean)
+        return torch.cat([torch.cat(list(row), 2) for row in rows], 1).clamp(0, 1)
+
+    def _restorer(self, network: nn.Module) -> Restorer:
+        return Restorer(network, device=next(network.parameters()).device, scale=self.recipe.scale)
+
+    def _find(self, photos: Path | None, pairs: Path | None) -> tuple[list[Pair], list[Pair]]:
+        if not (photos or pairs):
+            photos, pairs = self.recipe.photos, self.recipe.pairs
+        found = pairing.find_pairs(pairs) if pairs else pairing.clean_side(photos or Path())
+        return split(found, [pair.clean.name for pair in found], self.recipe.hold_out)
+
+    def _check(self, tasks: dict[str, Task], held: dict[str, list[Pair]]) -> None:
+        trained = [pair for task in tasks.values() for pair in task.pairs]
+        checked = {f"validation.{name}": pairs for name, pairs in self.sets.items()}
+        parts = checked | {
+            f"tasks.{name}": [*task.pairs, *held[name]] for name, task in tasks.items()
+        }
+        paths = [path for pairs in parts.values() for pair in pairs for path in pair[1:] if path]
+        paths += [path for task in tasks.values() for path in task.overlays]
+        self.library = library = open_library(self.recipe, paths)
+        for place, pairs in parts.items():
+            sizes = (
+                (p.name, library.size(p.damaged), library.size(p.clean)) for p in pairs if p.damaged
+            )
+            if odd := [
+                describe_sizes(*row) for row in sizes if not fits(*row[1:], self.recipe.scale)
+            ]:
+                raise UsageError(f"{place}: the sizes do not fit for {some_of(odd)}")
+        for name, wanted in self.recipe.validation.items():
+            if wanted.degrade is not None and Chain(wanted.degrade).scale != self.recipe.scale:
+                raise UsageError(
+                    f"validation.{name}: its damage must shrink by {self.recipe.scale}"
+                )
+            protocol = choose_protocol(wanted.protocol, border=wanted.border)
+            least = metrics.WINDOWS[protocol.window].side + 2 * protocol.border
+            if small := [p.name for p in self.sets[name] if min(library.size(p.clean)) < least]:
+                raise UsageError(f"validation.{name}: too small to score: {some_of(small)}")
+        checked["hold_out"] = [pair for pairs in held.values() for pair in pairs]
+        targets = {place: [pair.clean for pair in pairs] for place, pairs in checked.items()}
+        refuse_overlap(self.recipe, library, [pair.clean for pair in trained], targets)
+
+
+def _task(settings: TaskSettings, pairs: list[Pair]) -> Task:
+    overlays = pairing.find_clean(settings.overlays) if settings.overlays else []
+    shuffled = sorted(overlays, key=lambda overlay: generator_for(overlay.name).random())
+    return Task(
+        pairs,
+        Chain(settings.damage, settings.clip),
+        zoom=(min(settings.zoom), max(settings.zoom)),
+        overlays=[overlay.clean for overlay in shuffled],
+        **settings.model_dump(include={"weight", "grey", "vivid", "muted", "candidates"}),
+    )

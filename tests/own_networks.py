@@ -1,0 +1,25 @@
+"""Networks as users write them, for recipes to name."""
+
+from torch import nn
+
+
+class Denoiser(nn.Module):
+    """With dropout, batch norm, an unused layer, and names like the authors' checkpoints'."""
+
+    def __init__(self, width=8):
+        super().__init__()
+        self.conv1 = nn.Conv2d(3, width, 3, padding=1)
+        self.net = nn.Sequential(nn.BatchNorm2d(width), nn.ReLU(), nn.Dropout(0.1))
+        self.output = nn.Conv2d(width, 3, 3, padding=1)
+        self.unused = nn.Linear(2, 2)
+
+    def forward(self, x):
+        return x + 0.1 * self.output(self.net(self.conv1(x)))
+
+
+def doubler():
+    return nn.Sequential(nn.Conv2d(3, 12, 3, padding=1), nn.PixelShuffle(2))
+
+
+def strided():
+    return nn.Sequential(nn.PixelUnshuffle(4), nn.Conv2d(48, 48, 1), nn.PixelShuffle(4))

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+import torch
+from helpers import save, save_pairs, scene
+
+from unweather.data.library import Library
+from unweather.data.pairing import find_clean, find_pairs
+from unweather.data.patches import PatchSource, Task
+from unweather.degradations import Chain
+
+NONE = Chain("none")
+
+
+def source(tasks, budget=10**9, **options):
+    library = Library(budget)
+    paths = [path for task in tasks for pair in task.pairs for path in pair[1:] if path]
+    library.survey(paths, paths[0].with_name("no index"))
+    return PatchSource(library, tasks, seed=0, **options)
+
+
+def batch(patches, size=24):
+    return patches.batch(7, range(16), 16, size)
+
+
+def test_sets_are_mixed_by_weight(tmp_path):
+    save(tmp_path / "tiny.png", scene(0, 5, 9))
+    photos = find_clean(save(tmp_path / "a.png", scene(1)).parent)
+    tasks = [Task(photos, NONE, weight=3, zoom=(0.5, 2)), Task(photos, Chain("noise"))]
+    damaged, clean = batch(source(tasks))
+    assert damaged.shape == (16, 3, 24, 24)
+    assert (damaged == clean).flatten(1).all(1).sum() == 12
+
+
+@pytest.mark.parametrize("size", [8, 50])
+@pytest.mark.parametrize("scale", [1, 3])
+def test_pairs_stay_aligned_through_every_turn_and_scale(scale, size, tmp_path):
+    small = np.random.default_rng(0).integers(256, size=(20, 31, 3), dtype=np.uint8)
+    save(tmp_path / "input" / "a.png", small)
+    save(tmp_path / "target" / "a.png", small.repeat(scale, 0).repeat(scale, 1))
+    task = Task(find_pairs(tmp_path), NONE, candidates=2, grey=0.3)
+    damaged, clean = batch(source([task], scale=scale), size)
+    torch.testing.assert_close(
+        damaged.repeat_interleave(scale, 2).repeat_interleave(scale, 3), clean
+    )
+
+
+def test_shrunk_patches_line_up_with_their_targets(tmp_path):
+    photos = find_clean(save(tmp_path / "a.png", scene(0, 200, 200)).parent)
+    damaged, clean = batch(source([Task(photos, Chain("downscale:factor=2"))], scale=2))
+    assert (torch.nn.functional.avg_pool2d(clean, 2) - damaged).abs().mean() < 0.002
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_grey_of_16_bits_keeps_its_levels(channels, tmp_path):
+    dark = np.random.default_rng(0).integers(200, size=(40, 40), dtype=np.uint16)
+    photos = find_clean(save(tmp_path / "a.png", dark).parent)
+    _, clean = batch(source([Task(photos, NONE)], channels=channels))
+    assert clean.shape[1] == channels
+    assert clean.max() == pytest.approx(199 / 65535)
+    assert len(clean.unique()) == 200
+
+
+def test_a_set_larger_than_the_cache_gives_the_same_batches(tmp_path):
+    tasks = [Task(find_pairs(save_pairs(tmp_path, range(9))), NONE)]
+    small = source(tasks, budget=12_000)
+    torch.testing.assert_close(batch(small), batch(source(tasks)), rtol=0, atol=0)
+    assert sum(pixels.nbytes for pixels in small.library._cache.values()) <= 12_000
+
+
+def test_repeats_are_found_through_resaving_but_lookalikes_are_not(photo, tmp_path):
+    trained = [save(tmp_path / "a.png", photo), save(tmp_path / "night.png", scene(1) // 40)]
+    repeat = save(tmp_path / "b.jpg", np.rot90(photo)[::-1])
+    others = [save(tmp_path / "c.png", photo[60:]), save(tmp_path / "d.png", scene(2) // 40)]
+    library = Library(10**9)
+    library.survey([*trained, repeat, *others], tmp_path / "index")
+    assert library.repeats([repeat, *others], trained) == [(repeat, trained[0])]
+
+
+def test_the_index_spares_reading_until_a_file_changes(tmp_path):
+    paths, index = [save(tmp_path / f"{n}.png", scene(n)) for n in range(2)], tmp_path / "index"
+    first, second = Library(10**9), Library(10**9)
+    first.survey(paths, index)
+    first.save_index(index)
+    save(paths[1], scene(1, 10, 10))
+    second.survey(paths, index)
+    assert (list(second._cache), second.size(paths[1])) == (paths[1:], (10, 10))
