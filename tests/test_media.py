@@ -314,3 +314,17 @@ def test_transparent_and_repeated_frames_survive(suffix, tmp_path):
             frame, visible = np.array(got.convert("RGBA")), page.pixels[..., 3] > 0
             np.testing.assert_array_equal(frame[..., 3], page.pixels[..., 3])
             np.testing.assert_array_equal(frame[visible], page.pixels[visible])
+
+
+def test_an_imagej_stack_stays_readable_as_one(photo, tmp_path):
+    stack = np.stack([photo[:15, :17, 0], photo[15:30, :17, 0]])
+    tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True)
+    np.testing.assert_array_equal(tifffile.memmap(copied(tmp_path / "a.tif"), mode="r"), stack)
+
+
+def test_gif_keeps_its_comments_and_heic_its_colour_resolution(photo, tmp_path):
+    image = PIL.Image.fromarray(photo[:32, :32])
+    image.save(tmp_path / "a.gif", comment="Zoë".encode("latin-1") * 100)
+    assert PIL.Image.open(copied(tmp_path / "a.gif")).info["comment"] == b"Zo\xeb" * 100
+    image.save(tmp_path / "a.heic", chroma=420)
+    assert PIL.Image.open(copied(tmp_path / "a.heic")).info["chroma"] == 420

@@ -1,7 +1,7 @@
 import pytest
 
 from unweather import UsageError
-from unweather.data.pairing import find_pairs
+from unweather.data.pairing import clean_side, find_pairs
 
 
 def make(folder, names):
@@ -63,6 +63,7 @@ def test_two_folders_of_inputs_are_not_guessed_between(tmp_path):
     [
         'a/1.png "b/x y.png"',
         "\ufeffinput,target\r\na\\1.png, b\\x y.png\r\n,\r\n",
+        "Clean,Noisy\nb/x y.png,a/1.png",
         "# my set\n\na/1.png\tb/x y.png",
         'Pairs of May\ninput;target;note\n"a/1.png";"b/x y.png";0,5\n',
     ],
@@ -79,7 +80,6 @@ def test_list_files_are_read_as_people_save_them(text, tmp_path):
         ("a.png b.png\nb.png", "line 2: expected an input"),
         ("a.png c.png", "line 1: no such file: .*c.png"),
         ("a.png b.png\na.png b.png", "line 2: a.png is listed twice"),
-        ("target,input\nb.png,a.png", "line 1: put the input before the target"),
         ("", "no pairs"),
     ],
 )
@@ -88,3 +88,8 @@ def test_a_wrong_list_names_the_line(text, message, tmp_path):
     (tmp_path / "list.txt").write_text(text)
     with pytest.raises(UsageError, match=message):
         find_pairs(tmp_path / "list.txt")
+
+
+def test_clean_pictures_of_one_name_in_two_folders_both_count(tmp_path):
+    make(tmp_path, [f"{role}/{part}/1.png" for role in ("input", "gt") for part in "xy"])
+    assert [pair.name for pair in clean_side(tmp_path)] == ["x/1.png", "y/1.png"]

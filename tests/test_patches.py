@@ -52,7 +52,7 @@ def test_shrunk_patches_line_up_with_their_targets(tmp_path):
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_grey_of_16_bits_keeps_its_levels(channels, tmp_path):
-    dark = np.random.default_rng(0).integers(200, size=(40, 40), dtype=np.uint16)
+    dark = np.arange(24 * 24, dtype=np.uint16).reshape(24, 24) % 200
     photos = find_clean(save(tmp_path / "a.png", dark).parent)
     _, clean = batch(source([Task(photos, NONE)], channels=channels))
     assert clean.shape[1] == channels

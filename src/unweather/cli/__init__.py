@@ -1,5 +1,6 @@
 """The `unweather` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
+import io
 import sys
 from collections.abc import Callable, Sequence
 
@@ -51,4 +52,6 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name should not fail in a narrow locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

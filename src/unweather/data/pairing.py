@@ -41,7 +41,8 @@ def clean_side(source: Path) -> list[Pair]:
     if source.is_dir() and not all(_role_folders(source)):
         return find_clean(source)
     paths = sorted({pair.clean for pair in find_pairs(source)})
-    return [Pair(path.name, None, path) for path in paths]
+    root = os.path.commonpath([path.absolute().parent for path in paths])
+    return [Pair(path.absolute().relative_to(root).as_posix(), None, path) for path in paths]
 
 
 def find_pairs(source: Path) -> list[Pair]:
@@ -152,17 +153,21 @@ def _read_list(source: Path) -> list[Pair]:
     except (OSError, UnicodeError) as error:
         raise FileError(f"{source}: not a list of pairs in UTF-8 text ({error})") from error
     pairs: dict[Path, Pair] = {}
+    target_first = False
     for number, line in enumerate(lines, 1):
         if line.lstrip().startswith("#"):
             continue
         names = _split(line.strip())
         pictures = [name for name in names if Path(name).suffix.lower() in BY_SUFFIX]
         if not names or not (pairs or pictures):  # an empty row, or a heading
-            if len(names) == 2 and names[0].lower() in _TARGET_WORDS:
-                raise UsageError(f"{source}, line {number}: put the input before the target")
+            roles = [name.lower() for name in names if name.lower() in _INPUT_WORDS | _TARGET_WORDS]
+            if roles[1:]:
+                target_first = roles[0] in _TARGET_WORDS
             continue
         if len(pictures) != 2:
             raise UsageError(f"{source}, line {number}: expected an input picture and a target")
+        if target_first:
+            pictures.reverse()
         damaged, clean = (source.parent / name.replace("\\", "/") for name in pictures)
         if missing := [path for path in (damaged, clean) if not os.path.isfile(path)]:
             raise UsageError(f"{source}, line {number}: no such file: {some_of(missing)}")

@@ -108,10 +108,10 @@ class Writer:
         self.offset_type = LONG8 if big else LONG
         self.data = bytearray(b"II+\0\x08\0\0\0" + bytes(8) if big else b"II*\0" + bytes(4))
 
-    def add_bytes(self, data: bytes) -> int:
-        start = len(self.data)
-        self.data += data + bytes(len(data) % 2)
-        return start
+    def add_bytes(self, data: bytes, aligned: bool = True) -> int:
+        self.data += bytes(aligned and len(self.data) % 2)
+        self.data += data
+        return len(self.data) - len(data)
 
     def add_page(self, tags: Directory) -> None:
         self._layout.offset.pack_into(self.data, self._link_at, self._add_directory(tags))

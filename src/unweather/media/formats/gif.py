@@ -1,22 +1,22 @@
 """GIF, still or animated. The palette is chosen anew for the restored colours."""
 
-import io
 import struct
 from typing import Any
 
 import numpy as np
 import PIL.Image
-from PIL.GifImagePlugin import GifImageFile, getdata
+from PIL.GifImagePlugin import getdata
 
 from unweather.media.formats import _pillow, _vips
 from unweather.media.picture import Page, Picture, Pixels
 
+_LOOPS = (b"NETSCAPE2.0", b"ANIMEXTS1.0")
+
 
 def decode(data: bytes) -> Picture:
     image = _vips.load("gif", data, n=-1)
-    _check_complete(data)
     frames = np.split(_vips.pixels_of(image), _vips.field(image, "n-pages", 1))
-    native = {"comment": _vips.field(image, "gif-comment")}
+    native = {"extensions": _metadata_blocks(data)}
     pages = [
         Page(frame, duration=delay if frames[1:] else None, native=native)
         for frame, delay in zip(frames, image.get("delay"), strict=True)
@@ -24,11 +24,22 @@ def decode(data: bytes) -> Picture:
     return Picture("GIF", pages, _vips.field(image, "loop", 1))
 
 
-def _check_complete(data: bytes) -> None:
-    """libvips passes over a frame that is cut short."""
-    image = GifImageFile(io.BytesIO(data))
-    image.seek(image.n_frames - 1)
-    image.load()
+def _metadata_blocks(data: bytes) -> bytes:
+    """Comments, XMP and profiles. The walk also finds a frame cut short, which libvips lets by."""
+
+    def palette_size(flags: int) -> int:
+        return 6 << (flags & 7) if flags & 0x80 else 0
+
+    at, kept = 13 + palette_size(data[10]), []
+    while data[at : at + 1] in (b"!", b","):
+        start = at
+        at += 2 if data[at] == ord("!") else 11 + palette_size(data[at + 9])
+        while data[at]:
+            at += 1 + data[at]
+        at += 1
+        if data.startswith((b"!\xfe", b"!\xff"), start) and not data.startswith(_LOOPS, start + 3):
+            kept.append(data[start:at])
+    return b"".join(kept)
 
 
 def encode(picture: Picture) -> bytes:
@@ -37,9 +48,7 @@ def encode(picture: Picture) -> bytes:
     parts = [b"GIF89a", struct.pack("<HH3x", width, height)]
     if picture.plays != 1:
         parts.append(b"!\xff\x0bNETSCAPE2.0\3\1" + struct.pack("<Hx", max(0, picture.plays - 1)))
-    if comment := (picture.pages[0].native.get("comment") or "").encode():
-        blocks = (comment[at : at + 255] for at in range(0, len(comment), 255))
-        parts += [b"!\xfe", *(bytes([len(block)]) + block for block in blocks), b"\0"]
+    parts.append(picture.pages[0].native.get("extensions", b""))
     return b"".join([*parts, *map(_encode_frame, picture.pages), b";"])
 
 

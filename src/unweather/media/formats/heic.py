@@ -9,6 +9,7 @@ from unweather.media import metadata
 from unweather.media.picture import Page, Picture, Refused, check_size, rescale
 
 QUALITY = 90
+_CARRIED = ("primary", "metadata", "nclx_profile", "chroma")
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
@@ -39,7 +40,7 @@ def _decode_page(image: Any) -> Page:
         dpi=metadata.dpi_of(metadata.exif_tags(exif)),
         icc=info.get("icc_profile"),
         xmp=metadata.clean_xmp(info.get("xmp")),
-        native={key: info[key] for key in ("primary", "metadata", "nclx_profile") if key in info},
+        native={key: info[key] for key in _CARRIED if key in info},
     )
 
 
@@ -54,5 +55,6 @@ def encode(picture: Picture) -> bytes:
         exif = page.exif and metadata.EXIF_PREFIX + page.exif
         tags = {"exif": exif, "icc_profile": page.icc, "xmp": page.xmp} | page.native
         image.info.update({name: value for name, value in tags.items() if value})
-    file.save(saved, quality=QUALITY, chroma=444)
+    # Not every viewer decodes full-resolution colour, so a file that lacked it does not get it.
+    file.save(saved, quality=QUALITY, chroma=picture.pages[0].native.get("chroma", 444))
     return saved.getvalue()

@@ -68,7 +68,7 @@ def _decode_page(data: bytes, index: int, tags: Directory) -> Page:
 
 def encode(picture: Picture) -> bytes:
     big = sum(page.pixels.nbytes for page in picture.pages) > _CLASSIC_LIMIT
-    writer = directories.Writer(big)
+    writer, pages = directories.Writer(big), []
     for page in picture.pages:
         packed = page.bits in (1, 2, 4)
         coded = _vips.image_of(page).tiffsave_buffer(
@@ -80,10 +80,13 @@ def encode(picture: Picture) -> bytes:
         )
         fresh = next(directories.read(coded)).tags
         strips = zip(fresh[_STRIP_OFFSETS].numbers(), fresh[_STRIP_SIZES].numbers(), strict=True)
-        offsets = [writer.add_bytes(coded[start : start + size]) for start, size in strips]
+        offsets = [writer.add_bytes(coded[start : start + size], False) for start, size in strips]
         tags = {code: tag for code, tag in fresh.items() if code in _CODING}
         tags |= page.native["tags"] if page.native else _new_tags(page)
-        writer.add_page(tags | {_STRIP_OFFSETS: Tag.of(writer.offset_type, *offsets)})
+        pages.append(tags | {_STRIP_OFFSETS: Tag.of(writer.offset_type, *offsets)})
+    # After all the pixels, which ImageJ expects to find in one run.
+    for tags in pages:
+        writer.add_page(tags)
     return bytes(writer.data)
 
 
