@@ -1,5 +1,6 @@
 """Networks as users write them, for recipes to name."""
 
+import torch
 from torch import nn
 
 
@@ -23,3 +24,15 @@ def doubler():
 
 def strided():
     return nn.Sequential(nn.PixelUnshuffle(4), nn.Conv2d(48, 48, 1), nn.PixelShuffle(4))
+
+
+class Awkward(nn.Module):
+    """Computed weights, a `view` of its input and an FFT, none of which every tool allows for."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv1 = nn.utils.weight_norm(nn.Conv2d(3, 3, 3, padding=1))
+
+    def forward(self, x):
+        flat = self.conv1(x).view(len(x), -1)
+        return x + 0.1 * torch.fft.irfft(torch.fft.rfft(flat), flat.shape[1]).view(x.shape)

@@ -1,3 +1,4 @@
+import own_networks
 import pytest
 import safetensors.torch
 import torch
@@ -45,3 +46,13 @@ def test_a_truncated_file_is_refused(saved):
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(unweather.FileError, match=r"mine\.safetensors"):
         unweather.load_model(path)
+
+
+def test_data_parallel_is_seen_through(saved):
+    network, path = saved
+    unweather.save_model(torch.nn.DataParallel(network), path)
+    assert unweather.load_model(path).config == network.config
+    mine, fresh = own_networks.Denoiser(), own_networks.Denoiser()
+    torch.save(torch.nn.DataParallel(mine).state_dict(), path)
+    unweather.load_weights(fresh, path)
+    assert torch.equal(fresh.conv1.weight, mine.conv1.weight.cpu())

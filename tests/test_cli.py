@@ -113,7 +113,8 @@ def test_a_name_cannot_steer_the_terminal(command):
         (["restore", "a.jpg", "--memory", "2"], "such as 500MB"),
         (["restore", "a.jpg", "--device", "cuda:99"], "not available"),
         (["restore", "a.jpg", "--precision", "flaot32"], "did you mean 'float32'"),
-        (["restore", "a.jpg", "-o", "b.pdf"], "not a format"),
+        (["restore", "a.jpg", "-o", "b.jp2"], "not a format"),
+        (["restore", "a.jpg", "-o", ".png"], "give the name"),
         (["restore", "a.jpg", "a.png", "-o", "b.png"], "give -o a folder"),
         (["restore", "a.jpg", JPEG.parent / "x" / "a.jpg", "-o", "out"], "would both become"),
         (["degrade", "a.png", "--with", "fog"], "unknown kind"),
@@ -161,3 +162,36 @@ def test_degrade_adds_no_damage_of_its_own_and_can_shrink(command):
     np.testing.assert_array_equal(PIL.Image.open("out/a.png"), PIL.Image.open("a.jpg"))
     command("degrade", FILES / "good/png_rgba8.png", "--with", "downscale:factor=4", "-o", "b.png")
     assert np.shape(PIL.Image.open("b.png")) == (16, 24, 4)
+
+
+def test_a_wildcard_works_again_after_new_photos_arrive(command):
+    assert command("restore", "*.jpg")[:2] == (0, "a.restored.jpg\n")
+    shutil.copy("a.jpg", "b.jpg")
+    assert command("restore", "*.jpg")[:2] == (0, "b.restored.jpg\n")
+
+
+def test_no_suffix_and_an_empty_folder_stop_nothing(command):
+    shutil.copy("a.jpg", "IMG_1")
+    os.mkdir("empty")
+    status, out, lines = command("restore", "empty", "IMG_1")
+    assert (status, out, lines) == (
+        1,
+        "IMG_1.restored.jpg\n",
+        ["unweather: empty: no pictures in it"],
+    )
+
+
+def test_degrade_keeps_two_formats_of_one_name_apart(command, tmp_path):
+    shutil.copy(FILES / "good/png_1bit.png", "scan.png")
+    assert command("degrade", ".", "-o", "out", "--with", "noise")[0] == 0
+    assert files_under(tmp_path / "out") == {"a.jpg.png", "a.png", "scan.png"}
+    assert PIL.Image.open("out/scan.png").mode == "L"
+
+
+def test_a_closed_pipe_stops_nothing(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    call = [sys.executable, "-m", "unweather", "degrade", ".", "-o", "out", "--with", "none"]
+    done = subprocess.run(call, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr, len(files_under(tmp_path / "out"))) == (0, b"", 2)

@@ -94,3 +94,12 @@ def test_a_wrong_last_variant_is_found_before_any_training(line, message, recipe
     with pytest.raises(UsageError, match=message):
         compare(recipe)
     assert not (tmp_path / "runs").exists()
+
+
+def test_runs_on_other_pictures_and_overrides_that_undo_a_variant_are_refused(recipe, tmp_path):
+    with pytest.raises(UsageError, match="variant wide sets a key"):
+        compare(recipe, model={"widths": [4]})
+    compare(recipe, 2, steps=1)
+    save(tmp_path / "check" / "c.png", scene(2))
+    with pytest.raises(UsageError, match="before the edit pictures"):
+        compare(recipe, 2, steps=1)

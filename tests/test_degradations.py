@@ -132,11 +132,12 @@ def test_straight_motion_smears_along_its_angle_alone():
 
 
 def test_haze_follows_the_scattering_model_with_a_depth_that_varies(photo):
-    clear = photo / np.float32(255)
+    clear = np.tile(photo, (2, 2, 1)) / np.float32(255)
     transmission = 1 - degradations.haze(np.zeros_like(clear), 1.5, airlight=0.9) / 0.9
     wanted = clear * transmission + 0.9 * (1 - transmission)
     np.testing.assert_allclose(degradations.haze(clear, 1.5, airlight=0.9), wanted, atol=1e-5)
     assert transmission.max() > 2 * transmission.min()
+    assert np.ptp(degradations.haze(GREY[:32, :32] * 0, 1.5)) < np.ptp(transmission) / 3
 
 
 @pytest.mark.parametrize("damage", [degradations.snow, degradations.raindrops])

@@ -138,3 +138,10 @@ def test_json_csv_and_saved_tables_hold_each_image(tmp_path, command):
 )
 def test_a_name_stays_text(style, name, written):
     assert written in Table({"image": "", "PSNR": ".1f"}, [[name, -1.0]], "").render(style)
+
+
+def test_saved_enlargements_are_scored_against_the_cropped_target(tmp_path):
+    target = scene(0, 33, 35)
+    assert (
+        unweather.evaluate(pair_in(tmp_path, target[:32, :34], target), None, scale=2).psnr == 100
+    )

@@ -14,7 +14,7 @@ import pillow_heif
 import pytest
 import pyvips
 import tifffile
-from helpers import FILES, psnr
+from helpers import FILES, noisy, psnr
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL.ExifTags import IFD
@@ -328,3 +328,92 @@ def test_gif_keeps_its_comments_and_heic_its_colour_resolution(photo, tmp_path):
     assert PIL.Image.open(copied(tmp_path / "a.gif")).info["comment"] == b"Zo\xeb" * 100
     image.save(tmp_path / "a.heic", chroma=420)
     assert PIL.Image.open(copied(tmp_path / "a.heic")).info["chroma"] == 420
+
+
+def test_unusual_tiffs_keep_their_meaning_or_are_refused(photo, tmp_path):
+    PIL.Image.fromarray(photo).convert("YCbCr").save(tmp_path / "y.tif")
+    tifffile.imwrite(tmp_path / "double.tif", photo[..., 0] / 255)
+    for name, cause in (("y.tif", "YCbCr"), ("double.tif", "64-bit")):
+        with pytest.raises(FileError, match=cause):
+            media.read(tmp_path / name)
+    tifffile.imwrite(tmp_path / "a.tif", np.float32(photo[..., 0] / 255), photometric="miniswhite")
+    with tifffile.TiffFile(copied(tmp_path / "a.tif")) as file:
+        assert file.pages[0].photometric == tifffile.PHOTOMETRIC.MINISWHITE
+
+
+def test_a_scanners_infrared_channel_is_not_alpha(photo, tmp_path, restorer):
+    scan = np.dstack([noisy(photo[:32, :32]), np.zeros((32, 32), np.uint8)])
+    tifffile.imwrite(tmp_path / "a.tif", scan, photometric="rgb", extrasamples=[0])
+    restorer.restore_file(tmp_path / "a.tif", tmp_path / "b.tif")
+    wanted = np.dstack([restorer(scan[..., :3]), scan[..., 3]])
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "b.tif"), wanted)
+    with pytest.raises(FileError, match="extra channels"):
+        restorer.restore_file(tmp_path / "a.tif", tmp_path / "b.png")
+
+
+def test_neither_zeros_nor_a_quirk_hide_that_a_jpeg_is_cut_short(tmp_path):
+    data, path = (GOOD / "jpeg_baseline.jpg").read_bytes(), tmp_path / "a.jpg"
+    half = data[: len(data) // 2]
+    for lost in (
+        half.ljust(len(data), b"\0"),
+        half.replace(b"\xff\xdb", b"123\xff\xdb") + b"\xff\xd9",
+    ):
+        path.write_bytes(lost)
+        with pytest.raises(FileError, match="truncated"):
+            media.read(path)
+
+
+def test_a_broken_gps_directory_costs_no_other_tag(photo, tmp_path):
+    exif = directories.Writer()
+    short, long = directories.SHORT, directories.LONG
+    exif.add_page({274: directories.Tag.of(short, 6), 34853: directories.Tag.of(long, 35)})
+    PIL.Image.fromarray(photo).save(tmp_path / "a.jpg", exif=b"Exif\0\0" + bytes(exif.data))
+    assert media.read(tmp_path / "a.jpg").pages[0].orientation == 6
+
+
+def test_a_turned_ten_bit_avif_is_not_turned_twice(photo, tmp_path):
+    image = pyvips.Image.new_from_array(
+        photo[:32, :64] * np.uint16(257), interpretation="rgb16"
+    ).copy()
+    image.set_type(pyvips.GValue.gint_type, "orientation", 6)
+    image.heifsave(tmp_path / "a.avif", bitdepth=10, compression="av1", Q=90)
+    media.write(media.read(tmp_path / "a.avif"), tmp_path / "a.jpg")
+    shown = PIL.ImageOps.exif_transpose(PIL.Image.open(tmp_path / "a.jpg"))
+    assert psnr(shown, np.rot90(photo[:32, :64], -1)) > 33
+
+
+def test_conversion_keeps_resolution_and_refuses_to_drop_an_hdr_curve(tmp_path):
+    media.write(media.read(GOOD / "jpeg_300dpi.jpg"), tmp_path / "a.webp")
+    assert PIL.Image.open(tmp_path / "a.webp").getexif()[282] == 300
+    data = (GOOD / "avif_rgb8.avif").read_bytes()
+    at = data.index(b"colrnclx") + 8
+    (tmp_path / "a.avif").write_bytes(data[:at] + b"\0\x09\0\x10" + data[at + 4 :])
+    with pytest.raises(FileError, match="HDR"):
+        media.write(media.read(tmp_path / "a.avif"), tmp_path / "a.jpg")
+
+
+def test_a_gif_clears_an_opaque_frame_and_keeps_the_length(tmp_path):
+    red, clear = np.full((4, 4, 4), (255, 0, 0, 255), np.uint8), np.zeros((4, 4, 4), np.uint8)
+    pages = [Page(pixels, duration=17) for pixels in (red, clear, red)]
+    media.write(Picture("", pages), tmp_path / "a.gif")
+    got = media.read(tmp_path / "a.gif").pages
+    assert not got[1].pixels[..., 3].any()
+    assert sum(page.duration for page in got) == 50
+
+
+def test_an_error_does_not_quote_another_files_warning(tmp_path):
+    data = (GOOD / "jpeg_baseline.jpg").read_bytes()
+    (tmp_path / "a.jpg").write_bytes(data[:-2] + b"junk" * 9 + data[-2:])
+    media.read(tmp_path / "a.jpg")
+    with pytest.raises(FileError) as caught:
+        media.read(FILES / "broken" / "truncated.png")
+    assert "jpeg" not in str(caught.value).lower()
+
+
+def test_the_walk_follows_links_but_not_loops_or_clutter(tmp_path):
+    for name in ("shoot/a.jpg", "shoot/@eaDir/thumb.jpg", "elsewhere/b.jpg"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "shoot/more").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "shoot")
+    assert [path.name for path in media.find_pictures(tmp_path / "shoot")] == ["a.jpg", "b.jpg"]

@@ -93,3 +93,9 @@ def test_a_wrong_list_names_the_line(text, message, tmp_path):
 def test_clean_pictures_of_one_name_in_two_folders_both_count(tmp_path):
     make(tmp_path, [f"{role}/{part}/1.png" for role in ("input", "gt") for part in "xy"])
     assert [pair.name for pair in clean_side(tmp_path)] == ["x/1.png", "y/1.png"]
+
+
+def test_our_own_results_and_damaged_pictures_are_not_mistaken_for_data(tmp_path):
+    make(tmp_path, ["rain-1.png", "rain-1.restored.png", "norain-1.png"])
+    assert found(tmp_path, tmp_path) == {"rain-1.png": "norain-1.png"}
+    assert [pair.name for pair in clean_side(tmp_path)] == ["norain-1.png"]

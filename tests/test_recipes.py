@@ -39,6 +39,8 @@ def recipe(tmp_path):
         ("steps = 20", "steps = 9\nvariants = 3", "each variant is a table"),
         ("sigma=40", "sigma=x", "tasks.noise.damage: .*needs a number"),
         ("{ size = 32", "{ start = 0.1, size = 32", "must start at 0"),
+        ("32 }", "32 }, { start = 0.5 }, { start = 5 }", "each after the last"),
+        ("steps = 20", "steps = 9\ntasks.noise.photos = 'photos'", "none would use"),
         ('photos = "photos"', 'photos = "fotos"', "fotos: no such folder"),
         ("widths", "width", "did you mean 'widths'"),
         ("widths = [8, 8, 8]", "factory = 'nowhere:net'", "cannot be called"),
@@ -103,3 +105,11 @@ def test_named_recipes_run(name, tmp_path, monkeypatch):
     weights = train(load_recipe(name, steps=1, hold_out=0, workers=0, stages=stages, **small))
     assert weights == tmp_path / "runs" / name / "model.safetensors"
     assert weights.exists()
+
+
+def test_a_variant_replaces_losses_and_the_command_line_has_the_last_word(recipe):
+    changes = "steps = 50\nlosses.l2 = 1\ntasks = { noise = false, rain.damage = 'rain' }"
+    recipe.write_text(f"{RECIPE}losses = {{ l1 = 1, hog = 1 }}\n[variants.b]\n{changes}")
+    merged = load_recipe(recipe, "b", steps=7, pairs="set")
+    assert (merged.losses, list(merged.tasks), merged.steps) == ({"l2": 1}, ["rain"], 7)
+    assert (merged.photos, merged.pairs.name, merged.output.name) == (None, "set", "b")

@@ -14,7 +14,7 @@ from helpers import noisy, save, save_pairs, scene
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import unweather
-from unweather import UnweatherError, UsageError, losses
+from unweather import UnweatherError, UsageError, hardware, losses
 from unweather.checkpoints import load_checkpoint
 from unweather.training import load_recipe, train
 from unweather.training.optimizers import orthogonalise
@@ -413,8 +413,48 @@ def test_a_classifier_learns_is_scored_and_is_tuned_to_new_classes(tmp_path, com
     assert (report["count"], report["top5"]) == (12, 100)
     assert report["top1"] == history(path.parent)[-1]["validation"]["test"]["top1"] > 90
 
-    again = load_recipe(
-        "classify", photos=tmp_path / "other", output=tmp_path / "b", init=path, **changes
-    )
-    tuned = unweather.load_model(train(again.model_copy(update={"model": {}, "steps": 1})))
-    assert (tuned.config.labels, tuned.classifier.out_features) == (("green", "red"), 2)
+    other = changes | {"photos": tmp_path / "other", "steps": 1}
+    from_file = train(load_recipe("classify", output=tmp_path / "b", init=path, **other))
+    given = unweather.load_model(path)
+    train(load_recipe("classify", output=tmp_path / "c", **other), given)
+    for tuned in (unweather.load_model(from_file), given):
+        assert (tuned.config.labels, tuned.classifier.out_features) == (("green", "red"), 2)
+    with pytest.raises(UsageError, match="at least 18"):
+        train(load_recipe("classify", output=tmp_path / "d", accumulate=9, **other))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_an_awkward_module_trains_and_scores_even_where_bfloat16_is_native(paired, monkeypatch):
+    monkeypatch.setattr(hardware, "has_bfloat16", lambda _: True)
+    network = own_networks.Awkward()
+    path = train(load_recipe(paired, average=0.5), network)
+    scores = unweather.evaluate(paired.parent / "check", network)
+    assert history(path.parent)[-1]["validation"]["check"]["psnr"] == scores.psnr
+    assert "run in float32" in scores.protocol
+
+
+def test_a_validation_that_fails_costs_no_steps(paired, tmp_path):
+    def spoil(step):
+        if step == 4:
+            (tmp_path / "check").rename(tmp_path / "away")
+
+    with pytest.raises(unweather.FileError):
+        train(load_recipe(paired), progress=spoil)
+    (tmp_path / "away").rename(tmp_path / "check")
+    path = train(load_recipe(paired), progress=lambda _: pytest.fail("a step was taken again"))
+    assert history(path.parent)[-1]["validation"]["check"]["count"] == 3
+
+
+def test_an_edit_that_comes_too_late_is_refused(paired, tmp_path):
+    path = train(load_recipe(paired))
+    for edit in ({"seed": 1}, {"init": path, "steps": 9}):
+        with pytest.raises(UsageError, match="too late"):
+            train(load_recipe(paired, **edit))
+    save_pairs(tmp_path / "train", [99])
+    with pytest.raises(UsageError, match="too late for pictures"):
+        train(load_recipe(paired))
+
+
+def test_a_network_trained_on_unclipped_noise_is_shown_it(recipe):
+    path = train(load_recipe(recipe, steps=1, hold_out=0, tasks={"noise": {"clip": False}}))
+    assert not unweather.load_model(path).contract.clipped

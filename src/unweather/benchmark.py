@@ -56,7 +56,7 @@ def compare(restorer: Restorer, width: int, height: int, repeats: int = 5) -> Re
     photo = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
     batch = ops.pad_to_multiple(torch.from_numpy(photo)[None].permute(0, 3, 1, 2) / 255, 2)
     batch = batch.to(device, precision, memory_format=torch.channels_last)
-    baseline = hardware.place(ffdnet_shaped(), device, precision)
+    baseline = hardware.place(ffdnet_shaped(), device, precision, channels_last=True)
 
     @torch.inference_mode()
     def run_baseline() -> None:

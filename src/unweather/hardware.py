@@ -35,10 +35,12 @@ def choose_precision(device: torch.device, wanted: str | torch.dtype | None = No
     return PRECISIONS[name]
 
 
-def place(network: nn.Module, device: torch.device, precision: torch.dtype) -> nn.Module:
-    """In place, with its filters channels-last."""
+def place(
+    network: nn.Module, device: torch.device, precision: torch.dtype, channels_last: bool
+) -> nn.Module:
+    """In place."""
     for parameter in network.to(device, precision).parameters():
-        if parameter.dim() == 4:
+        if parameter.dim() == 4 and channels_last:
             parameter.data = parameter.contiguous(memory_format=torch.channels_last)
     return network
 

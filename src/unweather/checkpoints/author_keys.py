@@ -89,12 +89,20 @@ _CONSTANTS = ("sobel_x", "sobel_y")
 
 def rename(tensors: Tensors) -> Tensors:
     """A whole network, a block or a layer under our names. Ours pass through unchanged."""
+    learned = {key: value for key, value in tensors.items() if not key.endswith(_CONSTANTS)}
+    return _with_keys(without_prefixes(learned), our_name)
+
+
+def without_prefixes(tensors: Tensors) -> Tensors:
     # Beside its `net`, a Lightning module may hold losses and metrics that have tensors too.
-    inside = [key for key in tensors if re.match(r"(module\.)?net\.", key)]
-    keys = [key for key in inside or tensors if not key.endswith(_CONSTANTS)]
-    renamed = {our_name(_PREFIXES.sub("", key)): tensors[key] for key in keys}
+    inside = {key: value for key, value in tensors.items() if re.match(r"(module\.)?net\.", key)}
+    return _with_keys(inside or tensors, lambda key: _PREFIXES.sub("", key))
+
+
+def _with_keys(tensors: Tensors, change: Callable[[str], str]) -> Tensors:
+    changed = {change(key): value for key, value in tensors.items()}
     # Two networks under different prefixes must not be mixed into one.
-    return renamed if len(renamed) == len(keys) else tensors
+    return changed if len(changed) == len(tensors) else tensors
 
 
 def our_name(key: str) -> str:

@@ -62,8 +62,15 @@ def load_weights(module: nn.Module, source: Source) -> None:
     """Fill your own network, block or layer from such a file. On an error it is unchanged."""
     path = locate(source)
     module, weights = inner_network(module), load_checkpoint(path).weights
-    same_names = weights.keys() & module.state_dict().keys() == weights.keys()
-    _fill(module, weights if same_names else author_keys.rename(weights), path)
+    names = module.state_dict().keys()
+    unwrapped = {key.removeprefix("module."): value for key, value in weights.items()}
+    readings = (
+        author_keys.rename(weights),
+        author_keys.without_prefixes(weights),
+        unwrapped,
+        weights,
+    )
+    _fill(module, max(readings, key=lambda reading: len(reading.keys() & names)), path)
 
 
 def save_model(network: nn.Module, path: Source) -> None:
@@ -73,8 +80,15 @@ def save_model(network: nn.Module, path: Source) -> None:
 
 def inner_network(network: nn.Module) -> nn.Module:
     """The module whose tensors a file holds."""
-    network = getattr(network, "_orig_mod", network)  # from torch.compile
+    network = _unwrapped(network)
     return network.network if isinstance(network, Upscaler) else network
+
+
+def _unwrapped(network: nn.Module) -> nn.Module:
+    if isinstance(network, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _unwrapped(network.module)
+    compiled = getattr(network, "_orig_mod", None)
+    return network if compiled is None else _unwrapped(compiled)
 
 
 def describe(network: nn.Module) -> dict[str, str]:
@@ -85,7 +99,7 @@ def describe(network: nn.Module) -> dict[str, str]:
     return {
         "architecture": architecture_of(config) if ours else _FOREIGN,
         "config": json.dumps(asdict(config) if ours else {"class": type(inner).__name__}),
-        "scale": str(contract_of(network).scale),
+        "scale": str(contract_of(_unwrapped(network)).scale),
     }
 
 

@@ -36,7 +36,8 @@ def read(path: Path) -> Contents:
         if head.startswith(b"PK\3\4"):
             return Contents(_unwrap(_read_archive(path)), {})
         if head.startswith(b"\x80"):  # from before PyTorch 1.6
-            return Contents(_unwrap(torch.load(path, map_location="cpu", weights_only=True)), {})
+            with path.open("rb") as file:
+                return Contents(_unwrap(torch.load(file, "cpu", weights_only=True)), {})
     except Exception as error:  # unpickling damaged bytes can raise anything
         cause = "it is truncated or damaged, or holds something other than plain weights"
         raise FileError(f"{path}: {cause}; get the file of weights again") from error
@@ -84,7 +85,8 @@ def _read_archive(path: Path) -> Any:
             raise ValueError("a checksum is wrong")
     unpickling = ModuleType("tensors_only")
     vars(unpickling).update(Unpickler=_TensorsOnly)
-    return torch.load(path, map_location="cpu", pickle_module=unpickling, weights_only=False)
+    with path.open("rb") as file:  # given a path, torch.load would go by its suffix
+        return torch.load(file, map_location="cpu", pickle_module=unpickling, weights_only=False)
 
 
 def _unwrap(content: Any) -> Tensors:

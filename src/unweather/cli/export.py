@@ -26,7 +26,6 @@ def export(
     from unweather.cli import jobs
 
     planned = [jobs.Job(checkpoints.locate(model), output)]
-    jobs.check_targets(planned)
     return jobs.run(
         planned,
         lambda job, _: checkpoints.save_model(checkpoints.load_model(job.source), job.target),

@@ -1,6 +1,9 @@
 """From the inputs on a command line to the files to write, and the loop over them."""
 
+import glob
 import os
+import re
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +21,7 @@ class Job(NamedTuple):
 
 def plan(inputs: list[Path], output: str | None, tag: str, lossless: bool = False) -> list[Job]:
     """Without `output`, `photo.jpg` becomes `photo.TAG.jpg`. A folder is mirrored under it."""
+    inputs = [path for given in inputs for path in _expand(given)]
     if output is not None and _names_a_file(output, inputs):
         if len(inputs) > 1 or inputs[0].is_dir():
             raise UsageError(f"{output}: one file cannot hold several inputs; give -o a folder")
@@ -26,27 +30,21 @@ def plan(inputs: list[Path], output: str | None, tag: str, lossless: bool = Fals
         jobs = [Job(inputs[0], Path(output))]
     else:
         jobs = [
-            Job(
-                source,
-                source.with_stem(f"{source.stem}.{tag}") if output is None else output / name,
-            )
+            Job(source, _tagged(source, tag) if output is None else output / name)
             for given in inputs
             for source, name in _sources(given, output, tag)
         ]
-        if lossless:
-            jobs = [
-                job._replace(target=job.target.with_suffix(".png"))
-                if media.is_lossy(job.source)
-                else job
-                for job in jobs
-            ]
-    jobs = list(dict.fromkeys(jobs))
-    check_targets(jobs)
-    return jobs
+        jobs = _as_lossless(jobs) if lossless else jobs
+    return list(dict.fromkeys(jobs))
 
 
 def run(jobs: list[Job], work: Callable[[Job, media.Progress], None], overwrite: bool) -> int:
     """A file that fails is named, and the rest go on. Returns the exit status."""
+    if not overwrite:
+        # The second time, `*.jpg` also names what the first time wrote.
+        earlier = {job.target for job in jobs if job.target != job.source}
+        jobs = [job for job in jobs if job.source not in earlier]
+    _check_targets(jobs)
     status = 0
     with terminal.progress_bar(len(jobs)) as show:
         for index, job in enumerate(jobs):
@@ -54,10 +52,12 @@ def run(jobs: list[Job], work: Callable[[Job, media.Progress], None], overwrite:
             def report(share: float, before: int = index, name: str = job.source.name) -> None:
                 show(before + share, name)
 
-            if os.path.exists(job.source) and os.path.exists(job.target) and not overwrite:
+            if os.path.isfile(job.source) and os.path.exists(job.target) and not overwrite:
                 terminal.say(f"{job.target}: skipped, as it exists; --overwrite replaces it")
                 continue
             try:
+                if os.path.isdir(job.source):
+                    raise FileError(f"{job.source}: no pictures in it")
                 report(0)
                 work(job, report)
                 terminal.print_path(job.target)
@@ -70,12 +70,39 @@ def run(jobs: list[Job], work: Callable[[Job, media.Progress], None], overwrite:
     return status
 
 
+def _expand(given: Path) -> list[Path]:
+    """Windows's shells leave wildcards to the program."""
+    wild = not os.path.exists(given) and re.search(r"[*?]", str(given))
+    return (wild and sorted(map(Path, glob.glob(str(given))))) or [given]
+
+
+def _tagged(source: Path, tag: str) -> Path:
+    format = None if source.suffix else media.format_of(source)
+    suffix = format.suffixes[0] if format else source.suffix
+    return source.parent / f"{source.stem}.{tag}{suffix}"
+
+
+def _as_lossless(jobs: list[Job]) -> list[Job]:
+    """`a.jpg` becomes `a.png`, or `a.jpg.png` if another input is called `a` too."""
+    stems = Counter(job.target.with_suffix("") for job in set(jobs) if job.target.name)
+
+    def as_png(target: Path) -> Path:
+        alone = stems[target.with_suffix("")] == 1
+        return target.with_name(f"{target.stem if alone else target.name}.png")
+
+    return [
+        Job(source, as_png(target) if media.is_lossy(source) else target) for source, target in jobs
+    ]
+
+
 def _names_a_file(output: str, inputs: list[Path]) -> bool:
+    if output == "-" or Path(output).name.lower() in BY_SUFFIX:
+        raise UsageError(f"-o {output}: give the name of a file or a folder")
     if output.endswith(("/", os.sep)) or os.path.isdir(output):
         return False
     suffix = Path(output).suffix.lower()
     one_file = len(inputs) == 1 and not os.path.isdir(inputs[0])
-    return suffix in BY_SUFFIX or os.path.exists(output) or (one_file and suffix[1:].isalpha())
+    return suffix in BY_SUFFIX or os.path.exists(output) or (one_file and suffix[1:2].isalpha())
 
 
 def _sources(given: Path, output: str | None, tag: str) -> list[tuple[Path, Path]]:
@@ -85,12 +112,11 @@ def _sources(given: Path, output: str | None, tag: str) -> list[tuple[Path, Path
     found = [path for path in media.find_pictures(given) if not path.stem.endswith(f".{tag}")]
     if output is not None and given.resolve() in (inner := Path(output).resolve()).parents:
         found = [path for path in found if inner not in path.resolve().parents]
-    if not found:
-        raise UsageError(f"{given}: no pictures in it")
-    return [(path, path.relative_to(given)) for path in found]
+    return [(path, path.relative_to(given)) for path in found] or [(given, Path(given.name))]
 
 
-def check_targets(jobs: list[Job]) -> None:
+def _check_targets(jobs: list[Job]) -> None:
+    jobs = [job for job in jobs if not os.path.isdir(job.source)]
     sources = {_identity(job.source) for job in jobs if os.path.exists(job.source)}
     writers: dict[object, Path] = {}
     for source, target in jobs:

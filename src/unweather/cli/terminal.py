@@ -31,8 +31,11 @@ def print_path(path: Path) -> None:
     if sys.stdout.isatty():
         print(plain(path))
     else:
-        sys.stdout.buffer.write(os.fsencode(path) + b"\n")
-        sys.stdout.flush()
+        try:
+            sys.stdout.buffer.write(os.fsencode(path) + b"\n")
+            sys.stdout.flush()
+        except BrokenPipeError:  # nobody reads the names any more, but the work still counts
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextmanager

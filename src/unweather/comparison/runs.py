@@ -57,8 +57,14 @@ def compare(
     }
     with joined(hardware.choose_device(device)) as processes:
         # A mistake in the last variant should not wait for the first to be trained.
-        finished = processes.from_first(lambda: {run: _check(runs[run], base) for run in runs})
-        networks = {name: build_problem(runs[name, base.seed]).network for name in names}
+        networks, data = {}, {}
+        for name in names:
+            problem = build_problem(runs[name, base.seed])
+            networks[name], data[name] = problem.network, problem.library.fingerprint()
+        del problem  # and its cache of pictures
+        finished = processes.from_first(
+            lambda: {run: _check(runs[run], base, data[run[0]]) for run in runs}
+        )
         for index, ((name, seed), recipe) in enumerate(runs.items()):
 
             def report(step: int, before: int = index, steps: int = recipe.steps) -> None:
@@ -88,7 +94,7 @@ def compare(
         return processes.from_first(summarise)
 
 
-def _check(recipe: Recipe, base: Recipe) -> bool:
+def _check(recipe: Recipe, base: Recipe, data: str) -> bool:
     """Whether the run is finished."""
     scored_on = {"validation", "hold_out", "scale"} | (
         {"tasks", "photos", "pairs"} if base.hold_out else set()
@@ -99,7 +105,7 @@ def _check(recipe: Recipe, base: Recipe) -> bool:
             "to vary the data, give one [validation] for all, and no hold_out"
         )
     saved = find_checkpoint(recipe.output)
-    if saved and (edits := edits_since(saved, recipe)):
+    if saved and (edits := edits_since(saved, recipe, data)):
         raise UsageError(f"{recipe.output}: it was trained before the edit {edits[0]}; delete it")
     done = saved is not None and int(saved.metadata["step"]) == recipe.steps
     return done and (recipe.output / WEIGHTS).exists()
@@ -110,7 +116,9 @@ def _summarise(
 ) -> Variant:
     ends = [json.loads((output / "log.jsonl").read_text().splitlines()[-1]) for output in outputs]
     load_weights(network, outputs[0] / WEIGHTS)
-    network = hardware.place(network.eval(), device, torch.float32)
+    network = hardware.place(
+        network.eval(), device, torch.float32, contract_of(network).channels_last
+    )
     image = torch.rand(1, contract_of(network).channels, _TIMED_SIDE, _TIMED_SIDE, device=device)
     times = []
     with torch.inference_mode(), ops.fast_kernels():

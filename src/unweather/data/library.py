@@ -1,5 +1,6 @@
 """The pictures of a training run: surveyed once, and then read as needed through a cache."""
 
+import hashlib
 import json
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
@@ -63,6 +64,11 @@ class Library:
                 for path, (pixels, thumbnail) in zip(batch, pool.map(_look_at, batch), strict=True):
                     height, width, _ = self._keep(path, pixels).shape
                     self.facts[path] = Facts(stamps[path], height, width, thumbnail)
+
+    def fingerprint(self) -> str:
+        """Changes when a picture is added, removed or visibly changed, but not when it is moved."""
+        looks = sorted(facts[1:] for facts in self.facts.values())
+        return hashlib.sha256(json.dumps(looks).encode()).hexdigest()[:12]
 
     def save_index(self, index: Path) -> None:
         rows = {str(path): facts for path, facts in self.facts.items()}

@@ -22,7 +22,7 @@ def damage_page(page: Page, chain: degradations.Chain, random: np.random.Generat
         raise UsageError("damage is defined for grey and RGB; convert it from CMYK")
     values = media.to_float(page.upright())
     damaged = chain(values[..., : page.colours], random)
-    if page.has_alpha:
+    if values.shape[2] > page.colours:
         alpha = values[..., page.colours :]
         damaged = np.dstack([damaged, degradations.downscale(alpha, chain.scale)])
     if chain.clip:

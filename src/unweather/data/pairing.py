@@ -21,6 +21,7 @@ _TARGET_WORDS = {
     *("target", "targets", "gt", "groundtruth", "high", "hq", "hr", "mean"),
     *("clean", "clear", "sharp", "norain", "normal"),
 }
+_OUR_TAGS = (".restored", ".degraded")
 _Key = tuple[str, ...]
 
 
@@ -38,9 +39,12 @@ def find_clean(folder: Path) -> list[Pair]:
 
 def clean_side(source: Path) -> list[Pair]:
     """The pictures to damage on the fly: of a set of pairs, only the clean ones."""
-    if source.is_dir() and not all(_role_folders(source)):
+    try:
+        paths = sorted({pair.clean for pair in find_pairs(source)})
+    except UsageError:
+        if source.is_file() or (source.is_dir() and all(_role_folders(source))):
+            raise
         return find_clean(source)
-    paths = sorted({pair.clean for pair in find_pairs(source)})
     root = os.path.commonpath([path.absolute().parent for path in paths])
     return [Pair(path.absolute().relative_to(root).as_posix(), None, path) for path in paths]
 
@@ -70,7 +74,14 @@ def match_folders(inputs: Path, targets: Path) -> list[Pair]:
 
 
 def _pictures(folder: Path) -> list[Path]:
+    """Without the results that our commands have put beside their inputs."""
     paths = media.find_pictures(folder)
+    stems = {path.with_suffix("") for path in paths}
+    paths = [
+        path
+        for path in paths
+        if not (path.stem.endswith(_OUR_TAGS) and path.with_suffix("").with_suffix("") in stems)
+    ]
     if not paths:
         raise UsageError(
             f"{folder}: {'no pictures in it' if folder.is_dir() else 'no such folder'}"
@@ -98,7 +109,7 @@ def _words(relative: Path) -> _Key:
 def _subject(relative: Path) -> _Key:
     """The name without its role, its scale (`x2`), our own tags and leading zeros."""
     unscaled = relative.with_stem(re.sub(r"(?<=[\d_])[xX][234]$", "", relative.stem))
-    roles = _INPUT_WORDS | _TARGET_WORDS | {"restored"}
+    roles = _INPUT_WORDS | _TARGET_WORDS | {tag[1:] for tag in _OUR_TAGS}
     return tuple(word.lstrip("0") for word in _words(unscaled) if word not in roles)
 
 

@@ -11,9 +11,10 @@ from unweather.degradations._filters import (
     gaussian_response,
     splat,
 )
-from unweather.degradations.optics import gaussian_blur, motion_kernel, resize
+from unweather.degradations.optics import gaussian_blur, motion_kernel
 
 _STREAKS_AT_ONCE = 4096
+_SCENE_SIDE = 480
 
 
 def rain(
@@ -149,7 +150,13 @@ def haze(
     random, (height, width, channels) = np.random.default_rng(seed), image.shape
     coarse = 0.6 * random.random((4, 4, 1)) + np.linspace(0.4, 0, 4)[:, None, None]
     coarse = (coarse - coarse.min()) / np.ptp(coarse)
-    depth = 0.25 + 0.75 * resize(coarse, height, width, PIL.Image.Resampling.BICUBIC)
+    # A training patch gets a piece of a whole scene's depth, and not all of it squeezed in.
+    share = min(1, max(height, width) / _SCENE_SIDE)
+    left, top = random.uniform(0, 4 * (1 - share), 2)
+    window = (left, top, min(4, left + 4 * share), min(4, top + 4 * share))
+    field = PIL.Image.fromarray(coarse[..., 0].astype(np.float32))
+    field = field.resize((width, height), PIL.Image.Resampling.BICUBIC, window)
+    depth = 0.25 + 0.75 * np.asarray(field)[..., None].clip(0, 1)
     light = (airlight + tint * (np.arange(channels, dtype=np.float32) - channels // 2)).clip(0, 1)
     hazy: Image = light + (image - light) * np.exp(-density * depth)
     return hazy.clip(0, 1)

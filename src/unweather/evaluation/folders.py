@@ -1,6 +1,5 @@
 """From a folder and a model to scores."""
 
-import copy
 import os
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from unweather.evaluation.protocols import Protocol, choose_protocol
 from unweather.evaluation.restoration import score_pairs
 from unweather.evaluation.scores import Scores
 from unweather.inference import Restorer
-from unweather.models import FcaNet, contract_of
+from unweather.models import FcaNet, contract_of, copy_network
 
 Location = str | os.PathLike[str]
 
@@ -80,5 +79,5 @@ def _classify(
         raise UsageError(
             f"{folder}: it has {len(labels)} classes, and the network {config.classes}"
         )
-    network = copy.deepcopy(network).eval().to(hardware.choose_device(device))
-    return score_examples(examples, network, config.picture_size, config.crop, progress)
+    ready = copy_network(network).eval().to(hardware.choose_device(device))
+    return score_examples(examples, ready, config.picture_size, config.crop, progress)

@@ -38,13 +38,16 @@ def score_pairs(
             if chain:
                 page = damage_page(page, chain, generator_for(pair.clean.stem, seed))
             damaged, clean = colours_of(page), colours_of(target)
-            if not fits(damaged.shape, clean.shape, scale):
+            whole = tuple(side - side % scale for side in clean.shape[:2])
+            # Saved results are enlarged already, and only the targets' crop is left of the scale.
+            factor = 1 if restorer is None and damaged.shape[:2] == whole else scale
+            if factor == scale and not fits(damaged.shape, clean.shape, scale):
                 sizes = describe_sizes("the sizes do not fit", damaged.shape, clean.shape)
                 raise UsageError(f"{sizes}; for super-resolution, give the scale")
             for pixels in (damaged, clean):
                 fingerprint.update(str(pixels.shape).encode() + pixels.tobytes())
-            truth = _as_batch(clean[: scale * len(damaged), : scale * damaged.shape[1]])
-            before = after = protocol.score(_enlarged(damaged, scale), truth)
+            truth = _as_batch(clean[: whole[0], : whole[1]])
+            before = after = protocol.score(_enlarged(damaged, factor), truth)
             if restorer:
                 after = protocol.score(_as_batch(_restored(restorer, page, depth)), truth)
         except UsageError as error:
@@ -53,9 +56,11 @@ def score_pairs(
         images[pair.name] = dict(zip(measures, (*after, *before), strict=True))
         if progress:
             progress(len(images) / len(pairs))
-    method = str(protocol) + f"; x{scale}, the input enlarged by bicubic" * (scale > 1)
+    method = str(protocol) + f"; x{scale}, small inputs enlarged by bicubic" * (scale > 1)
     if chain:
         method += f"; {chain.spec}, seed {seed}, {'clipped' if chain.clip else 'not clipped'}"
+    if restorer:
+        method += f"; run in {str(restorer.precision).removeprefix('torch.')}"
     return Scores(images, method, fingerprint.hexdigest()[:12])
 
 

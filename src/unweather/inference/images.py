@@ -8,7 +8,7 @@ import PIL.Image
 import torch
 from torch import Tensor
 
-from unweather.errors import UsageError
+from unweather.errors import FileError, UsageError
 from unweather.media import Page, Pixels, metadata
 
 Process = Callable[[Page], Pixels]
@@ -52,6 +52,10 @@ def _apply_to_tensor(tensor: Tensor, process: Process) -> Tensor:
 
 
 def _apply_to_pil(image: PIL.Image.Image, process: Process) -> PIL.Image.Image:
+    try:
+        image.load()
+    except OSError as error:
+        raise FileError(f"{getattr(image, 'filename', 'the image')}: {error}") from error
     if image.mode == "1":
         return image.copy()
     if image.mode in ("P", "PA") or ("transparency" in image.info and image.mode in ("L", "RGB")):

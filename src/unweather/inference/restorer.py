@@ -1,6 +1,5 @@
 """The one inference path, behind the command, the library and validation."""
 
-import copy
 import os
 from dataclasses import replace
 from functools import lru_cache
@@ -17,7 +16,7 @@ from unweather.errors import UsageError
 from unweather.inference import images
 from unweather.inference.runner import Runner
 from unweather.media import Page, Pixels, Progress
-from unweather.models import FcaNet, contract_of
+from unweather.models import FcaNet, contract_of, copy_network
 
 Image = TypeVar("Image", Pixels, PIL.Image.Image, Tensor)
 Model = str | os.PathLike[str] | nn.Module
@@ -36,8 +35,8 @@ class Restorer:
         memory: What the network may use at once, in bytes or as text. Larger pictures are tiled.
             By default 600MB where tiles change nothing, and otherwise half of the machine's.
         device: CUDA or MPS when present, else the CPU.
-        precision: bfloat16 where the hardware has it, else float32. The published networks
-            stay in float32 unless asked.
+        precision: bfloat16 where the hardware has it, else float32. Networks other than
+            `priornet` stay in float32 unless asked.
         scale: How many times larger the output is, for a module of yours that has no contract.
     """
 
@@ -55,7 +54,7 @@ class Restorer:
             raise UsageError(f"strength must be from 0 to 1, not {strength}")
         self.strength = strength
         self.device = hardware.choose_device(device)
-        network = copy.deepcopy(model) if isinstance(model, nn.Module) else load_model(model)
+        network = copy_network(model) if isinstance(model, nn.Module) else load_model(model)
         if isinstance(network, FcaNet):
             raise UsageError("FcaNet classifies images and cannot restore them; use another model")
         contract = contract_of(network)
@@ -70,7 +69,9 @@ class Restorer:
             whole = contract.reach is None
             memory = hardware.spare_memory(self.device) if whole else _TILED_MEMORY
         self.memory = hardware.parse_memory(memory)
-        self.network = hardware.place(network.eval(), self.device, self.precision)
+        self.network = hardware.place(
+            network.eval(), self.device, self.precision, contract.channels_last
+        )
         self.network.requires_grad_(False)
         self._runner = Runner(self.network, contract, self.device, self.precision)
 

@@ -46,6 +46,7 @@ class Runner:
         # Rain falls down the displayed picture. Mirroring as well would move JPEG's block grid.
         axes = (1, 0, 2) if page.orientation > 4 else (0, 1, 2)
         source, target = page.pixels.transpose(axes), result.transpose(axes)[..., : page.colours]
+        source = source[..., : page.colours + page.has_alpha]
         height, width = source.shape[:2]
         per_pixel = self.contract.values_per_pixel * self.precision.itemsize
         per_pixel += _TILE_BYTES * self.contract.scale**2
@@ -126,7 +127,8 @@ class Runner:
         padded = ops.pad_to_multiple(x, self.contract.multiple)
         given = padded if self.contract.float32_images else padded.to(self.precision)
         # A copy, because a network may write to its input.
-        output = self.network(given.clone(memory_format=torch.channels_last))
+        layout = torch.channels_last if self.contract.channels_last else torch.contiguous_format
+        output = self.network(given.clone(memory_format=layout))
         scale = self.contract.scale
         shape = (*padded.shape[:2], scale * padded.shape[2], scale * padded.shape[3])
         if not isinstance(output, Tensor) or output.shape != shape:
@@ -163,5 +165,5 @@ def _add(pixels: Pixels, change: Tensor) -> Pixels:
 
 def _is_out_of_memory(error: Exception) -> bool:
     # Only CUDA has an error of its own for this.
-    said = any(words in str(error) for words in ("out of memory", "can't allocate memory"))
+    said = any(words in str(error) for words in ("out of memory", "DefaultCPUAllocator"))
     return said or isinstance(error, MemoryError | torch.OutOfMemoryError)

@@ -1,6 +1,6 @@
 """Reading and writing pictures so that nothing but their pixels changes."""
 
-from unweather.media.files import find_pictures, format_for, is_lossy, read, write
+from unweather.media.files import find_pictures, format_for, format_of, is_lossy, read, write
 from unweather.media.picture import (
     MAX_PIXELS,
     Page,
@@ -20,6 +20,7 @@ __all__ = [
     "Progress",
     "find_pictures",
     "format_for",
+    "format_of",
     "from_float",
     "full_scale",
     "is_lossy",

@@ -92,9 +92,11 @@ def _read_directory(
             type, np.frombuffer(value[:size], f"{order}u{width}").astype(f"<u{width}").tobytes()
         )
         if code in _POINTERS.get(parent, ()):
-            if not 0 < tag.numbers()[0] < len(data):
+            try:
+                inner = _read_directory(data, tag.numbers()[0] or len(data), order, layout, code)
+            except (struct.error, OverflowError):
                 continue
-            tag = Tag(LONG, b"", _read_directory(data, tag.numbers()[0], order, layout, code).tags)
+            tag = Tag(LONG, b"", inner.tags)
         tags[code] = tag
     return Located(tags, at)
 

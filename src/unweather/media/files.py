@@ -2,6 +2,7 @@
 
 import os
 import struct
+from contextlib import suppress
 from pathlib import Path
 
 from unweather.errors import FileError, UsageError
@@ -59,27 +60,43 @@ def format_for(path: Path) -> Format:
     return BY_SUFFIX[path.suffix.lower()]
 
 
+def format_of(path: Path) -> Format | None:
+    """By its content. None for anything else: reading it will say what is wrong."""
+    with suppress(OSError, Refused), path.open("rb") as file:
+        return _recognise(file.read(64))
+    return None
+
+
 def is_lossy(path: Path) -> bool:
     """Whether new pixels would change by being written in this file's format."""
-    try:
-        with path.open("rb") as file:
-            format = _recognise(file.read(64))
-        if format.name == "WEBP":
+    format = format_of(path)
+    with suppress(FileError):
+        if format is FORMATS["WEBP"]:
             return not read(path).pages[0].native["lossless"]
-    except (OSError, Refused):  # reading it will say what is wrong
-        return False
-    return format.name in ("JPEG", "GIF", "AVIF", "HEIC")
+    return format is not None and format.name in ("JPEG", "GIF", "AVIF", "HEIC")
 
 
 def find_pictures(folder: Path) -> list[Path]:
-    """The pictures in a folder and below it, by their suffixes. Hidden ones are passed over."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in BY_SUFFIX
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and not path.is_dir()
-    )
+    """The pictures in a folder and below it, by their suffixes, without hidden ones and clutter."""
+
+    def fail(error: OSError) -> None:
+        raise FileError(f"{error.filename}: cannot be read: {error.strerror}") from error
+
+    found = []
+    for place, folders, files in (
+        os.walk(folder, onerror=fail, followlinks=True) if folder.is_dir() else ()
+    ):
+        here = Path(place)
+        above = {path.resolve() for path in (here, *here.parents)}  # a link to these is a loop
+        folders[:] = [
+            name for name in folders if _is_wanted(name) and (here / name).resolve() not in above
+        ]
+        found += [here / name for name in files if _is_wanted(name)]
+    return sorted(path for path in found if path.suffix.lower() in BY_SUFFIX)
+
+
+def _is_wanted(name: str) -> bool:
+    return not name.startswith(".") and name not in ("@eaDir", "__MACOSX", "$RECYCLE.BIN")
 
 
 def _recognise(head: bytes) -> Format:

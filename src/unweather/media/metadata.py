@@ -3,14 +3,19 @@
 import re
 import struct
 from contextlib import suppress
+from fractions import Fraction
 
 from unweather.media import directories
-from unweather.media.directories import Directory, number
+from unweather.media.directories import RATIONAL, SHORT, Directory, Tag, number
 
 EXIF_PREFIX = b"Exif\0\0"
 ORIENTATION = 274
 X_RESOLUTION, Y_RESOLUTION, RESOLUTION_UNIT = 282, 283, 296
 _THUMBNAIL_SPANS = ((513, 514), (273, 279))  # offsets and lengths: as a JPEG, or as strips
+_ORIENTATION_VALUES = (
+    rb"(\x12\x01\x03\0\x01\0\0\0|\x01\x12\0\x03\0\0\0\x01\0)([\x02-\x08])",
+    rb"(tiff:Orientation(?:=.|>))([2-8])",
+)
 _PHOTOSHOP_THUMBNAILS = (0x0409, 0x040C)
 
 
@@ -56,6 +61,29 @@ def clean_exif(exif: bytes | None) -> bytes | None:
                         last = start + length >= len(edited)
                         edited[start : start + length] = b"" if last else bytes(length)
     return bytes(edited)
+
+
+def marked_upright(block: bytes | None) -> bytes | None:
+    """EXIF or XMP for pixels that the decoder has already turned."""
+    for pattern in _ORIENTATION_VALUES:
+        block = block and re.sub(
+            pattern, lambda at: at[1] + (b"1" if at[2] > b"0" else b"\1"), block, count=1
+        )
+    return block
+
+
+def far_from_srgb(primaries: int, transfer: int) -> bool:
+    """By the codes of ITU-T H.273: a wide gamut, or a linear or HDR curve."""
+    return primaries not in (1, 2, 5, 6) or transfer in (8, 16, 18)
+
+
+def resolution_tags(dpi: tuple[float, float]) -> Directory:
+    across, down = (Fraction(value).limit_denominator(1000).as_integer_ratio() for value in dpi)
+    return {
+        X_RESOLUTION: Tag.of(RATIONAL, *across),
+        Y_RESOLUTION: Tag.of(RATIONAL, *down),
+        RESOLUTION_UNIT: Tag.of(SHORT, 2),
+    }
 
 
 def clean_xmp(xmp: bytes | None) -> bytes | None:

@@ -30,6 +30,8 @@ class Page:
 
     Attributes:
         cmyk: The first four channels are amounts of ink.
+        spare: The channels after the colours are not alpha, but infrared or a selection.
+        coded_colour: Its colours are far from sRGB, by tags that only its own format can hold.
         bits: The depth in the file, where the array's type has more. Values fill that type's range.
         orientation: EXIF's code, 1 to 8.
         exif: A TIFF structure, without the `Exif` prefix.
@@ -39,6 +41,8 @@ class Page:
 
     pixels: Pixels
     cmyk: bool = False
+    spare: bool = False
+    coded_colour: bool = False
     bits: int | None = None
     orientation: int = 1
     exif: bytes | None = None
@@ -54,7 +58,7 @@ class Page:
 
     @property
     def has_alpha(self) -> bool:
-        return bool(self.pixels.shape[2] > self.colours)
+        return bool(self.pixels.shape[2] > self.colours) and not self.spare
 
     def with_pixels(self, pixels: Pixels) -> "Page":
         return replace(self, pixels=pixels)

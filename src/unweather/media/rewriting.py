@@ -3,7 +3,10 @@
 import os
 import stat
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from unweather.errors import FileError, UnweatherError
 from unweather.media.files import format_for, read, write
@@ -34,6 +37,8 @@ def rewrite(
             pages[index] = page.with_pixels(change(page, report))
         except UnweatherError as error:
             raise FileError(f"{source}: {error}") from error
+        if (page.bits or 8) < 8 and not np.array_equal(pages[index].pixels, page.pixels):
+            pages[index] = replace(pages[index], bits=None)
     del page  # or the old pixels would stay in memory while the new ones are coded
     # A private photo's copy is private too.
     mode = source.stat().st_mode & 0o666 | stat.S_IWUSR

@@ -15,7 +15,8 @@ class Codec(Protocol):
 
 @dataclass(frozen=True)
 class Format:
-    """`holds` has words from: alpha, mask, animation, pages, cmyk, 16-bit, float, exif, icc."""
+    """`holds` names what it can store. `mask` is alpha that is all or nothing, and `dpi` is a
+    resolution outside EXIF."""
 
     name: str
     suffixes: tuple[str, ...]
@@ -35,16 +36,38 @@ class Format:
 
 
 _ALL = (
-    Format("JPEG", (".jpg", ".jpeg", ".jpe", ".jfif"), rb"\xff\xd8\xff", "cmyk exif icc", 65500),
-    Format("PNG", (".png", ".apng"), rb"\x89PNG\r\n\x1a\n", "alpha animation 16-bit exif icc"),
     Format(
-        "TIFF", (".tif", ".tiff"), rb"II[*+]\0|MM\0[*+]", "alpha pages cmyk 16-bit float exif icc"
+        "JPEG",
+        (".jpg", ".jpeg", ".jpe", ".jfif"),
+        rb"\xff\xd8\xff",
+        "cmyk exif icc grey-icc dpi",
+        65500,
+    ),
+    Format(
+        "PNG",
+        (".png", ".apng"),
+        rb"\x89PNG\r\n\x1a\n",
+        "alpha animation 16-bit exif icc grey-icc dpi",
+    ),
+    Format(
+        "TIFF",
+        (".tif", ".tiff"),
+        rb"II[*+]\0|MM\0[*+]",
+        "alpha spare pages cmyk 16-bit float exif icc grey-icc dpi",
     ),
     Format("WEBP", (".webp",), rb"RIFF....WEBP", "alpha animation exif icc", 16383),
     Format("GIF", (".gif",), rb"GIF8[79]a", "mask animation", 65535),
-    Format("AVIF", (".avif",), rb"....ftyp(....){0,6}avi[fs]", "alpha animation 16-bit exif icc"),
     Format(
-        "HEIC", (".heic", ".heif", ".hif"), rb"....ftyp(hei.|mif1)", "alpha pages 16-bit exif icc"
+        "AVIF",
+        (".avif",),
+        rb"....ftyp(....){0,6}avi[fs]",
+        "alpha animation 16-bit exif icc grey-icc",
+    ),
+    Format(
+        "HEIC",
+        (".heic", ".heif", ".hif"),
+        rb"....ftyp(hei.|mif1)",
+        "alpha pages 16-bit exif icc grey-icc",
     ),
     Format("BMP", (".bmp",), rb"BM.{12}[\x0c(48@l|]\0\0\0", "alpha icc"),
     Format("PNM", (".ppm", ".pgm", ".pnm"), rb"P[2356]\s", "16-bit"),

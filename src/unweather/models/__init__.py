@@ -10,6 +10,7 @@ from unweather.errors import UsageError, unknown_name
 from unweather.models import code, fcanet, histoformer, hogformer
 from unweather.models.code import Code, CodeConfig
 from unweather.models.contract import Contract, contract_of
+from unweather.models.copying import copy_network
 from unweather.models.fcanet import FcaNet, FcaNetConfig
 from unweather.models.histoformer import HistoformerConfig
 from unweather.models.hogformer import HogformerConfig
@@ -34,6 +35,7 @@ __all__ = [
     "architecture_of",
     "build",
     "contract_of",
+    "copy_network",
     "create_model",
 ]
 

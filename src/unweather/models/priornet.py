@@ -35,6 +35,7 @@ class PriorNetConfig:
         windows: The side of the attention windows, or 0 for no attention.
         heads: Attention heads, at every level that has them.
         bins: Orientations in the histogram.
+        clipped: It is trained on values from 0 to 1 alone, and not on unclipped noise.
     """
 
     widths: tuple[int, ...] = (48, 96, 128)
@@ -43,6 +44,7 @@ class PriorNetConfig:
     windows: tuple[int, ...] = (0, 8, 4)
     heads: int = 2
     bins: int = 8
+    clipped: bool = True
 
     def __post_init__(self) -> None:
         per_level = (self.widths, self.encoder_blocks, self.decoder_blocks, self.windows)
@@ -69,7 +71,13 @@ class PriorNetConfig:
         reach = max(margin + 2, guide_margin + _HOG_REACH * guide_scale)
         values = 12 + 3 * max(width // 4 ** (level + 1) for level, width in enumerate(self.widths))
         return Contract(
-            multiple, _round_up(reach, multiple), values, clipped=True, float32_images=True
+            multiple,
+            _round_up(reach, multiple),
+            values,
+            clipped=self.clipped,
+            exact=False,
+            channels_last=True,
+            float32_images=True,
         )
 
 

@@ -50,7 +50,7 @@ class SortingUNet(nn.Module):
         widths = [config.width << level for level in range(len(config.blocks))]
         upper = widths[:-1]
         self.contract = Contract(
-            multiple=2 ** len(upper), values_per_pixel=64 * config.width, exact=True
+            multiple=2 ** len(upper), values_per_pixel=64 * config.width, channels_last=True
         )
 
         def stage(channels: int, level: int, count: int) -> nn.Sequential:

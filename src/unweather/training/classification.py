@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from unweather.checkpoints import load_model
 from unweather.data.classes import ClassSource, find_classes
 from unweather.errors import UsageError
 from unweather.evaluation.classification import score_examples
@@ -24,7 +26,10 @@ class Classification:
         own = given is not None or "factory" in recipe.model or (recipe.init and not recipe.model)
         if not own and not isinstance(preset, FcaNetConfig):
             raise UsageError("[classes] needs a classifier: set model.name to fcanet34 or the like")
-        self.network = starting_network(recipe, given, classes=len(labels))
+        from_data: dict[str, object] = {"classes": len(labels)}
+        if recipe.init and not own and isinstance(before := load_model(recipe.init), FcaNet):
+            from_data = {"classes": before.config.classes, "labels": before.config.labels}
+        self.network = starting_network(recipe, given, **from_data)
         if isinstance(self.network, FcaNet):
             _teach_classes(self.network, labels, self.size, self.settings.crop)
 
@@ -44,14 +49,14 @@ class Classification:
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
         return F.cross_entropy(output, target, label_smoothing=self.settings.smoothing)
 
-    def validate(self, network: nn.Module) -> Measures:
+    def validate(self, network: nn.Module, precision: torch.dtype) -> Measures:
         return {
             name: score_examples(examples, network.eval(), self.size, self.settings.crop).means
             | {"count": len(examples)}
             for name, examples in self.sets.items()
         }
 
-    def samples(self, network: nn.Module) -> None:
+    def samples(self, network: nn.Module, precision: torch.dtype) -> None:
         return None
 
 

@@ -7,14 +7,18 @@ import torch
 from torch import Tensor, nn
 
 from unweather import ops
+from unweather.models import contract_of
 from unweather.training.problem import Problem
 from unweather.training.processes import Processes
 from unweather.training.state import State
 
 
 class Learner:
-    def __init__(self, state: State, problem: Problem, processes: Processes, mixed: bool) -> None:
-        self.state, self.problem, self.processes, self.mixed = state, problem, processes, mixed
+    def __init__(
+        self, state: State, problem: Problem, processes: Processes, precision: torch.dtype
+    ) -> None:
+        self.state, self.problem, self.processes = state, problem, processes
+        self.precision, self.mixed = precision, precision != torch.float32
         self.shared = processes.wrap(state.network)
 
     def learn(self, inputs: Tensor, targets: Tensor) -> float | None:
@@ -44,10 +48,12 @@ class Learner:
         count = min(recipe.accumulate, len(inputs))
         parts = zip(inputs.tensor_split(count), targets.tensor_split(count), strict=True)
         for done, (given, wanted) in enumerate(parts, 1):
+            given = given.to(device, non_blocking=True)
+            given = given if contract_of(self.state.network).channels_last else given.contiguous()
             waits = done < count and isinstance(self.shared, nn.parallel.DistributedDataParallel)
             with self.shared.no_sync() if waits else nullcontext():  # type: ignore[operator]
                 with ops.fast_kernels(), torch.autocast(device.type, torch.bfloat16, self.mixed):
-                    output = self.shared(given.to(device, non_blocking=True))
+                    output = self.shared(given)
                 loss = self.problem.loss(output.float(), wanted.to(device)) * (len(given) / batch)
                 # The processes' gradients are averaged, and these must add up.
                 torch.autograd.backward(loss * self.processes.size)

@@ -1,6 +1,5 @@
 """The network that a run starts from."""
 
-import copy
 import pkgutil
 import sys
 from typing import Any
@@ -10,26 +9,30 @@ from torch import nn
 
 from unweather.checkpoints import inner_network, load_model, load_weights
 from unweather.errors import UsageError
-from unweather.models import FcaNet, Upscaler, contract_of, create_model
+from unweather.models import PRESETS, FcaNet, Upscaler, contract_of, copy_network, create_model
 from unweather.training.recipe import Recipe
 
 
 def starting_network(recipe: Recipe, given: nn.Module | None, **from_data: Any) -> nn.Module:
     """A copy of the one given, or the recipe's `model`, or else the one in its `init`.
 
-    `from_data` are the settings of a preset that the data decides.
+    `from_data` are settings that the data decides, for the presets that have them.
     """
     settings = dict(recipe.model)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(recipe.seed)
         if given is not None:
-            network = copy.deepcopy(given)
+            network = copy_network(given)
         elif "factory" in settings:
             network = _from_factory(settings.pop("factory"), settings)
         elif recipe.init and not settings:
             return load_model(recipe.init).float()
         else:
-            network = create_model(str(settings.pop("name", "priornet")), **from_data | settings)
+            name = str(settings.pop("name", "priornet"))
+            known = {
+                key: value for key, value in from_data.items() if hasattr(PRESETS.get(name), key)
+            }
+            network = create_model(name, **known | settings)
     if recipe.init:
         load_weights(network, recipe.init)
     return network

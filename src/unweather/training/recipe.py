@@ -130,6 +130,8 @@ class Recipe(_Section):
     @pydantic.model_validator(mode="after")
     def _check_whole(self) -> Self:
         starts = [stage.start for stage in self.stages]
+        if any(0 < start <= 1 for start in starts):
+            starts = list(map(self._in_steps, starts))
         if starts[:1] != [0] or starts != sorted(set(starts)):
             raise ValueError("the stages must start at 0, and each after the last")
         if self.classes is not None:
@@ -139,6 +141,8 @@ class Recipe(_Section):
                 )
         elif not self.tasks:
             raise ValueError("give pairs, or photos and at least one of [tasks]")
+        elif (self.photos or self.pairs) and all(t.photos or t.pairs for t in self.tasks.values()):
+            raise ValueError("every task names its own data, so none would use photos or pairs")
         for name, task in self.tasks.items():
             own = (task.photos, task.pairs)
             photos, pairs = own if any(own) else (self.photos, self.pairs)

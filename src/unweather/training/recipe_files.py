@@ -15,28 +15,31 @@ NAMED = {path.stem: path for path in sorted((Path(__file__).parents[1] / "recipe
 Source = str | os.PathLike[str]
 Values = dict[str, Any]
 
+_DATA = {"photos", "pairs"}
+
 
 def load_recipe(source: Source, /, variant: str | None = None, **overrides: Any) -> Recipe:
-    """A named recipe or a TOML file. Overrides are merged into it, and then one of its variants.
+    """A named recipe or a TOML file, with one of its variants and then the overrides merged in.
 
-    A variant gets a folder of its own inside the recipe's output.
-
-    Paths in a file start from its folder; those in a named recipe or an override, from here.
+    A variant gets a folder of its own inside the recipe's output. Paths in a file start from its
+    folder; those in a named recipe or an override, from here.
     """
-    values = merge(_read(source), _from_here(overrides))
+    values = _read(source)
     variants = _take_variants(values, source)
     if variant is not None:
         if variant not in variants:
             raise unknown_name("variant", variant, variants)
         values = merge(values, variants[variant])
-        if "output" not in overrides and isinstance(values.get("output"), str):
+        if isinstance(values.get("output"), str):
             values["output"] += "/" + folder_of(variant)
+    values = merge(values, _from_here(overrides))
     shared = values.pop("every_task", {})
     if "pairs" in values:
         values.setdefault("tasks", {"pairs": {}})
     try:
         if isinstance(values.get("tasks"), dict):
-            values["tasks"] = {name: merge(shared, task) for name, task in values["tasks"].items()}
+            tasks = {name: merge(shared, task) for name, task in values["tasks"].items()}
+            values["tasks"] = {name: task for name, task in tasks.items() if task is not False}
         folder = None if str(source) in NAMED else Path(source).parent
         return Recipe.model_validate(values, context=folder)
     except pydantic.ValidationError as error:
@@ -47,7 +50,12 @@ def load_recipe(source: Source, /, variant: str | None = None, **overrides: Any)
 
 
 def variant_names(source: Source, /, **overrides: Any) -> list[str]:
-    return list(_take_variants(merge(_read(source), overrides), source))
+    """Refuses overrides that would undo what sets a variant apart."""
+    variants = _take_variants(_read(source), source)
+    for name, changes in variants.items():
+        if merge(changes, overrides) != merge(overrides, changes):
+            raise UsageError(f"{source}: variant {name} sets a key that is overridden too")
+    return list(variants)
 
 
 def _take_variants(values: Values, source: Source) -> Values:
@@ -79,10 +87,12 @@ def parse_setting(setting: str) -> Values:
 
 
 def merge(base: Any, changes: Any) -> Any:
-    """Tables are merged key by key, and anything else is replaced."""
+    """Tables are merged key by key. `losses`, the data and anything else are replaced."""
     if not isinstance(base, dict) or not isinstance(changes, dict):
         return changes
-    return base | {key: merge(base.get(key), value) for key, value in changes.items()}
+    replaced = {"losses"} & changes.keys() | (_DATA if _DATA & changes.keys() else set())
+    kept = {key: value for key, value in base.items() if key not in replaced}
+    return kept | {key: merge(kept.get(key), value) for key, value in changes.items()}
 
 
 def _read(source: Source) -> Values:

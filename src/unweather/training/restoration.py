@@ -31,7 +31,8 @@ class Restoration:
 
     def __init__(self, recipe: Recipe, given: nn.Module | None) -> None:
         self.recipe = recipe
-        self.network = as_restorer(starting_network(recipe, given), recipe)
+        clipped = all(task.clip for task in recipe.tasks.values())
+        self.network = as_restorer(starting_network(recipe, given, clipped=clipped), recipe)
         self.weighted = [(losses.BY_NAME[name], w) for name, w in recipe.losses.items() if w]
 
         find = cache(self._find)
@@ -62,8 +63,8 @@ class Restoration:
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
         return torch.stack([weight * loss(output, target) for loss, weight in self.weighted]).sum()
 
-    def validate(self, network: nn.Module) -> Measures:
-        restorer, measures = self._restorer(network), {}
+    def validate(self, network: nn.Module, precision: torch.dtype) -> Measures:
+        restorer, measures = self._restorer(network, precision), {}
         for name, (damaged, clean) in self.patches.items():
             psnr, ssim = Protocol().score(restorer(damaged).clamp(0, 1), clean)
             measures[name] = {"psnr": psnr, "ssim": ssim}
@@ -75,7 +76,7 @@ class Restoration:
             measures[name] = scores.means | {"count": scores.count}
         return measures
 
-    def samples(self, network: nn.Module) -> Tensor:
+    def samples(self, network: nn.Module, precision: torch.dtype) -> Tensor:
         """Rows of damaged, restored and clean patches, as one (C, H, W)."""
         if self.patches:
             each = -(-_SAMPLES // len(self.patches))
@@ -85,11 +86,18 @@ class Restoration:
             damaged, clean = self.source.batch(
                 0, range(_SAMPLES), _SAMPLES, self.recipe.stages[0].size
             )
-        rows = (ops.enlarge(damaged, self.recipe.scale), self._restorer(network)(damaged), clean)
+        rows = (
+            ops.enlarge(damaged, self.recipe.scale),
+            self._restorer(network, precision)(damaged),
+            clean,
+        )
         return torch.cat([torch.cat(list(row), 2) for row in rows], 1).clamp(0, 1)
 
-    def _restorer(self, network: nn.Module) -> Restorer:
-        return Restorer(network, device=next(network.parameters()).device, scale=self.recipe.scale)
+    def _restorer(self, network: nn.Module, precision: torch.dtype) -> Restorer:
+        # As `eval` would run it, unless the run was told to keep to float32.
+        wanted = precision if precision == torch.float32 else None
+        device = next(network.parameters()).device
+        return Restorer(network, device=device, precision=wanted, scale=self.recipe.scale)
 
     def _find(self, photos: Path | None, pairs: Path | None) -> tuple[list[Pair], list[Pair]]:
         if not (photos or pairs):

@@ -1,6 +1,5 @@
 """All that a checkpoint holds, so that a resumed run equals an unbroken one."""
 
-import copy
 import json
 import logging
 from pathlib import Path
@@ -12,6 +11,7 @@ from torch import nn
 from unweather import checkpoints
 from unweather.checkpoints.models import Checkpoint
 from unweather.errors import FileError, UsageError
+from unweather.models import copy_network
 from unweather.training.optimizers import Optimizer
 from unweather.training.recipe import Recipe
 
@@ -24,11 +24,15 @@ _HARMLESS = ("output", "save_every", "workers", "cache", "allow_overlap")
 
 
 class State:
-    """`result` is the running average of `network` if the recipe asks for one, or else itself."""
+    """`result` is the running average of `network` if the recipe asks for one, or else itself.
 
-    def __init__(self, recipe: Recipe, network: nn.Module) -> None:
+    `data` is the fingerprint of the pictures.
+    """
+
+    def __init__(self, recipe: Recipe, network: nn.Module, data: str) -> None:
+        self.data = data
         self.recipe, self.network, self.path = recipe, network, recipe.output / CHECKPOINT
-        self.result = copy.deepcopy(network).requires_grad_(False) if recipe.average else network
+        self.result = copy_network(network).requires_grad_(False) if recipe.average else network
         self.optimizer = Optimizer(checkpoints.inner_network(network), recipe.optimizer)
         self.step = 0
         self.history: list[dict[str, Any]] = []
@@ -52,6 +56,7 @@ class State:
             raw = checkpoints.inner_network(self.network).state_dict()
             tensors |= {_RAW + key: value for key, value in raw.items()}
         metadata = {
+            "data": self.data,
             "step": str(self.step),
             "recipe": self.recipe.model_dump_json(),
             "history": json.dumps(self.history),
@@ -73,9 +78,13 @@ class State:
         self.step, self.history = int(metadata["step"]), json.loads(metadata["history"])
         if self.step > self.recipe.steps:
             raise UsageError(f"{self.path}: it is already at step {self.step}; ask for more steps")
+        edits = edits_since(saved, self.recipe, self.data)
+        for edit in edits:
+            if self.step == self.recipe.steps or edit.startswith("init "):
+                raise UsageError(f"{self.path}: it is too late for {edit}; name another output")
         log.info("resuming from step %d", self.step)
-        for change in edits_since(saved, self.recipe):
-            log.warning("the recipe was edited, and this applies from now on: %s", change)
+        for edit in edits:
+            log.warning("the recipe was edited, and this applies from now on: %s", edit)
 
 
 def find_checkpoint(output: Path) -> Checkpoint | None:
@@ -91,10 +100,10 @@ def find_checkpoint(output: Path) -> Checkpoint | None:
     return saved if saved.metadata["step"] != "0" else None
 
 
-def edits_since(saved: Checkpoint, recipe: Recipe) -> list[str]:
+def edits_since(saved: Checkpoint, recipe: Recipe, data: str) -> list[str]:
     before = Recipe.model_validate_json(saved.metadata["recipe"])
     old, new = (each.model_dump(mode="json", exclude={*_HARMLESS}) for each in (before, recipe))
-    return _changes(old, new)
+    return _changes(old | {"pictures": saved.metadata["data"]}, new | {"pictures": data})
 
 
 def _changes(before: Any, after: Any, place: str = "") -> list[str]:

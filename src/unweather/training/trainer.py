@@ -13,7 +13,7 @@ from torch import nn
 from unweather import hardware
 from unweather.checkpoints import inner_network, save_model
 from unweather.errors import UnweatherError, UsageError
-from unweather.models import contract_of
+from unweather.models import FcaNet, contract_of
 from unweather.storage import remove_partial_files
 from unweather.training.batches import batches
 from unweather.training.classification import Classification
@@ -42,26 +42,25 @@ def train(
 
     Args:
         network: Takes the place of the recipe's `model`, and ends up with the trained weights.
-        precision: bfloat16 is mixed precision, and the default where `Restorer` would choose it.
+        precision: bfloat16 is mixed precision, the default for priornet where it is native.
         progress: Called with the number of steps that are done.
     """
     with joined(hardware.choose_device(device)) as processes, _own_random_numbers(processes):
-        if min(stage.batch for stage in recipe.stages) < processes.size:
-            raise UsageError(
-                f"a batch is shared by {processes.size} processes, so it needs as many"
-            )
+        _check_batches(recipe, processes)
         saved = processes.from_first(lambda: find_checkpoint(recipe.output))
         problem = build_problem(recipe, network)
-        exact = contract_of(problem.network).exact and precision is None
+        contract = contract_of(problem.network)
+        exact = contract.exact and precision is None and recipe.classes is None
         dtype = hardware.choose_precision(processes.device, "float32" if exact else precision)
         if dtype == torch.float16:
             raise UsageError("training needs precision float32 or bfloat16")
-        state = State(recipe, hardware.place(problem.network, processes.device, torch.float32))
+        hardware.place(problem.network, processes.device, torch.float32, contract.channels_last)
+        state = State(recipe, problem.network, problem.library.fingerprint())
         if saved:
             state.resume(saved)
         processes.from_first(lambda: _prepare_output(state, problem))
 
-        learner = Learner(state, problem, processes, mixed=dtype == torch.bfloat16)
+        learner = Learner(state, problem, processes, dtype)
         with (
             closing(Journal(recipe.output, state.step))
             if processes.first
@@ -70,8 +69,22 @@ def train(
             _run(learner, journal, progress)
         processes.from_first(lambda: save_model(state.result, recipe.output / WEIGHTS))
     if network is not None:
-        inner_network(network).load_state_dict(inner_network(state.result).state_dict())
+        _hand_back(inner_network(state.result), inner_network(network))
     return recipe.output / WEIGHTS
+
+
+def _hand_back(trained: nn.Module, given: nn.Module) -> None:
+    if isinstance(trained, FcaNet) and isinstance(given, FcaNet):  # it may know other classes now
+        given.config = trained.config
+        given.classifier = trained.classifier.to(given.classifier.weight).requires_grad_()
+    given.load_state_dict(trained.state_dict())
+
+
+def _check_batches(recipe: Recipe, processes: Processes) -> None:
+    least = processes.size * (2 * recipe.accumulate if recipe.classes else 1)
+    if min(stage.batch for stage in recipe.stages) < least:
+        why = "each part of it needs two pictures" if recipe.classes else "each process needs one"
+        raise UsageError(f"a batch must hold at least {least}, because {why}")
 
 
 def build_problem(recipe: Recipe, network: nn.Module | None = None) -> Problem:
@@ -101,6 +114,9 @@ def _run(learner: Learner, journal: Journal | None, progress: Callable[[int], No
     recent: list[float] = []
     bad_steps, asked = 0, time.monotonic()
     if journal:
+        if last and not last["validation"]:  # it failed last time
+            last["validation"] = problem.validate(state.result, learner.precision)
+            state.save()
         journal.write_log(state.history)
     for inputs, targets in batches(problem.source, recipe, learner.processes, state.step):
         waited += time.monotonic() - asked
@@ -119,10 +135,13 @@ def _run(learner: Learner, journal: Journal | None, progress: Callable[[int], No
         if due and journal:
             entry = {"step": state.step, "seconds": seconds, "data_seconds": waited}
             mean = fmean(recent) if recent else last.get("loss", 0)
-            last = entry | {"loss": mean, "validation": problem.validate(state.result)}
+            last = entry | {"loss": mean, "validation": {}}
             state.history.append(last)
-            state.save()
-            journal.note_validation(state.history, problem.samples(state.result))
+            try:
+                last["validation"] = problem.validate(state.result, learner.precision)
+            finally:  # a validation that fails must not cost the steps before it
+                state.save()
+            journal.note_validation(state.history, problem.samples(state.result, learner.precision))
         if due:
             recent.clear()
         if progress:

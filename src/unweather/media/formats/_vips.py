@@ -15,6 +15,7 @@ Error = pyvips.Error
 
 def load(loader: str, data: bytes, fail_on: str = "error", **options: Any) -> Any:
     """Read the header alone, and refuse a picture that is too large."""
+    pyvips.vips_lib.vips_error_clear()  # or an error would quote another file's warnings
     open_buffer = getattr(pyvips.Image, f"{loader}load_buffer")
     image = open_buffer(data, access="sequential", fail_on=fail_on, **options)
     check_size(image.width * image.height)
@@ -61,4 +62,5 @@ def with_fields(image: Any, fields: dict[str, Any]) -> Any:
 
 def to_srgb(page: Page) -> Pixels:
     image = with_fields(image_of(page), {"icc-profile-data": page.icc})
-    return pixels_of(image.icc_transform("srgb", embedded=True, depth=8 * page.pixels.itemsize))
+    srgb = pixels_of(image.icc_transform("srgb", embedded=True, depth=8 * page.pixels.itemsize))
+    return srgb[..., 2:] if page.colours == 1 else srgb

@@ -1,6 +1,7 @@
 """AVIF: Pillow for 8 bits and animation, libvips for 10 and 12 bits."""
 
 import io
+import struct
 from dataclasses import replace
 
 from PIL.AvifImagePlugin import AvifImageFile
@@ -16,9 +17,11 @@ _COLOUR_BOX, _CODEC_BOX = b"colrnclx", b"av1C"
 def decode(data: bytes) -> Picture:
     colour = _colour_codes_at(data)
     native = {"colour": data[colour] if colour else None}
+    far = colour is not None and metadata.far_from_srgb(*struct.unpack(">HH", data[colour]))
     deep = data[data.index(_CODEC_BOX) + 6] & 0x40
     if not deep:
-        return Picture("AVIF", _pillow.decode_frames(AvifImageFile(io.BytesIO(data)), **native))
+        frames = _pillow.decode_frames(AvifImageFile(io.BytesIO(data)), **native)
+        return Picture("AVIF", [replace(frame, coded_colour=far) for frame in frames])
     image = _vips.load("heif", data)
     if data[8:12] == b"avis" or image.get("n-pages") > 1:
         raise Refused("AVIF sequences of more than 8 bits are not supported")
@@ -26,9 +29,10 @@ def decode(data: bytes) -> Picture:
     page = Page(
         rescale(_vips.pixels_of(image) >> (16 - bits), 2**bits - 1, 65535),
         bits=bits,
-        exif=metadata.clean_exif(_vips.field(image, "exif-data")),
+        exif=metadata.marked_upright(metadata.clean_exif(_vips.field(image, "exif-data"))),
         icc=_vips.field(image, "icc-profile-data"),
-        xmp=metadata.clean_xmp(_vips.field(image, "xmp-data")),
+        xmp=metadata.marked_upright(metadata.clean_xmp(_vips.field(image, "xmp-data"))),
+        coded_colour=far,
         native=native,
     )
     return Picture("AVIF", [page])

@@ -49,13 +49,15 @@ def encode(picture: Picture) -> bytes:
     if picture.plays != 1:
         parts.append(b"!\xff\x0bNETSCAPE2.0\3\1" + struct.pack("<Hx", max(0, picture.plays - 1)))
     parts.append(picture.pages[0].native.get("extensions", b""))
-    return b"".join([*parts, *map(_encode_frame, picture.pages), b";"])
+    # GIF counts in hundredths of a second. Rounding the running total keeps the animation's length.
+    ends = np.cumsum([0, *(page.duration or 0 for page in picture.pages)]).round(-1)
+    return b"".join([*parts, *map(_encode_frame, picture.pages, np.diff(ends)), b";"])
 
 
-def _encode_frame(page: Page) -> bytes:
+def _encode_frame(page: Page, duration: float) -> bytes:
     image = _pillow.image_of(page)
     indexed, palette = _with_palette(image.convert("RGB"), 256 - page.has_alpha)
-    options: dict[str, Any] = {"duration": page.duration or 0, "disposal": 1}
+    options: dict[str, Any] = {"duration": duration, "disposal": 1}
     if page.has_alpha:
         indexed[page.pixels[..., -1] == 0] = 255
         options |= {"transparency": 255, "disposal": 2}

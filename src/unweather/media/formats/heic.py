@@ -30,16 +30,18 @@ def decode(data: bytes) -> Picture:
 def _decode_page(image: Any) -> Page:
     pixels, info = np.atleast_3d(np.array(image)), image.info
     bits = info["bit_depth"] if pixels.itemsize > 1 else None
-    # The decoder turns the pixels upright; this makes the tags say so.
-    _library().set_orientation(info)
-    exif = metadata.clean_exif(info.get("exif"))
+    exif = metadata.marked_upright(metadata.clean_exif(info.get("exif")))
+    codes = info.get("nclx_profile", {})
     return Page(
         rescale(pixels, 2**bits - 1, 65535) if bits else pixels,
         bits=bits,
         exif=exif,
         dpi=metadata.dpi_of(metadata.exif_tags(exif)),
         icc=info.get("icc_profile"),
-        xmp=metadata.clean_xmp(info.get("xmp")),
+        xmp=metadata.marked_upright(metadata.clean_xmp(info.get("xmp"))),
+        coded_colour=metadata.far_from_srgb(
+            codes.get("color_primaries", 1), codes.get("transfer_characteristics", 1)
+        ),
         native={key: info[key] for key in _CARRIED if key in info},
     )
 

@@ -29,16 +29,17 @@ class Segment(NamedTuple):
 
 
 def decode(data: bytes) -> Picture:
-    image = _vips.load("jpeg", data, fail_on="warning", unlimited=True)
+    found, end = _segments(data)
+    coded = _tidied(data, found, end)
+    image = _vips.load("jpeg", coded, fail_on="warning", unlimited=True)
     try:
         pixels = _vips.pixels_of(image)
     except _vips.Error as error:
         # Most warnings are about harmless quirks. This one means that part of the picture is lost.
         if "premature end" in str(error).lower():
             raise
-        pixels = _vips.pixels_of(_vips.load("jpeg", data, unlimited=True))
+        pixels = _vips.pixels_of(_vips.load("jpeg", coded, unlimited=True))
 
-    found, end = _segments(data)
     trailer, segments = data[end:], []
     for start, segment in found:
         if segment.marker == _APP2 and segment.data.startswith(_mpf.PREFIX):
@@ -99,6 +100,17 @@ def _segments(data: bytes) -> tuple[list[tuple[int, Segment]], int]:
         found.append((at + 2, Segment(marker, data[at + 2 : end])))
         at = end
     return found, len(data)
+
+
+def _tidied(data: bytes, found: list[tuple[int, Segment]], end: int) -> bytes:
+    """Without stray bytes in the header, whose warning would hide a later one."""
+    markers = [segment.marker for _, segment in found]
+    # The decoder takes the zeros that an interrupted copy leaves for pixels.
+    if _SCAN not in markers or not data.endswith(b"\xff\xd9", 0, end):
+        raise EOFError("its end is missing")
+    first_scan = markers.index(_SCAN)
+    header = (segment.packed() for _, segment in found[:first_scan])
+    return b"".join((data[:2], *header, memoryview(data)[found[first_scan][0] - 4 : end]))
 
 
 def _is_kept(segment: Segment) -> bool:

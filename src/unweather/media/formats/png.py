@@ -48,6 +48,8 @@ def decode(data: bytes) -> Picture:
         _vips.pixels_of(image),
         bits=bits if colour_type == 0 and bits < 8 and image.bands == 1 else None,
         orientation=metadata.orientation_of(metadata.exif_tags(exif)),
+        coded_colour=metadata.far_from_srgb(*named.get(b"cICP", b"\1\1")[:2])
+        or (b"sRGB" not in named and int.from_bytes(named.get(b"gAMA", b"")) > 60_000),
         exif=exif,
         icc=_vips.field(image, "icc-profile-data"),
         xmp=xmp,

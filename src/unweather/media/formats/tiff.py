@@ -1,9 +1,7 @@
 """TIFF. libvips codes each page's pixels, and the page's other tags are carried over."""
 
-from fractions import Fraction
-
 from unweather.media import directories, metadata
-from unweather.media.directories import RATIONAL, SHORT, UNDEFINED, Directory, Tag, number
+from unweather.media.directories import UNDEFINED, Directory, Tag, number
 from unweather.media.formats import _vips
 from unweather.media.picture import Page, Picture, Refused, check_size
 
@@ -19,6 +17,7 @@ _CODING = {
 # Free space, value ranges, smaller copies, Photoshop's layers and the C2PA signature.
 _STALE = {288, 289, 280, 281, 340, 341, _SUB_DIRECTORIES, 37724, 52545}
 _COMPRESSIONS = {1: "none", 5: "lzw", 32773: "packbits"}
+_YCBCR, _JPEG = 6, (6, 7)
 _CLASSIC_LIMIT = 2**31
 
 
@@ -38,9 +37,14 @@ def decode(data: bytes) -> Picture:
 
 
 def _decode_page(data: bytes, index: int, tags: Directory) -> Page:
+    photometric, bits = number(tags, _PHOTOMETRIC, 1), number(tags, _BITS, 1)
+    if photometric == _YCBCR and number(tags, _COMPRESSION, 1) not in _JPEG:
+        raise Refused("YCbCr TIFF is supported only with JPEG compression; convert it to RGB")
+    if bits > 32:
+        raise Refused(f"{bits}-bit TIFF is not supported; save it as float32")
     image = _vips.load("tiff", data, page=index, unlimited=True)
     pixels = _vips.pixels_of(image)
-    grey = number(tags, _PHOTOMETRIC, 1) < 2
+    grey = photometric < 2
     if grey and image.bands > 2:
         raise Refused(f"{image.bands} channels that are not RGB; save each as its own page")
     kept = {code: tag for code, tag in tags.items() if code not in _CODING | _STALE}
@@ -50,12 +54,14 @@ def _decode_page(data: bytes, index: int, tags: Directory) -> Page:
     # libvips undoes premultiplied alpha (1), so only the other kinds still hold.
     if _EXTRA_SAMPLES in tags and 1 not in tags[_EXTRA_SAMPLES].numbers():
         kept[_EXTRA_SAMPLES] = tags[_EXTRA_SAMPLES]
+    if photometric == 0 and pixels.dtype.kind == "f":  # libvips inverts only whole numbers
+        kept[_PHOTOMETRIC] = tags[_PHOTOMETRIC]
     exif = directories.Writer()
     exif.add_page({c: tag for c, tag in kept.items() if c not in (_XMP, _IPTC, _PHOTOSHOP, _ICC)})
-    bits = number(tags, _BITS, 1)
     return Page(
         pixels,
         cmyk=image.interpretation == "cmyk",
+        spare=number(tags, _EXTRA_SAMPLES, 2) == 0,
         bits=bits if bits < 8 and grey and image.bands == 1 else None,
         orientation=metadata.orientation_of(tags),
         exif=bytes(exif.data),
@@ -97,7 +103,5 @@ def _new_tags(page: Page) -> Directory:
     if page.xmp:
         tags[_XMP] = Tag(1, page.xmp)
     if page.dpi:
-        tags[metadata.RESOLUTION_UNIT] = Tag.of(SHORT, 2)
-        for code, dpi in zip((metadata.X_RESOLUTION, metadata.Y_RESOLUTION), page.dpi, strict=True):
-            tags[code] = Tag.of(RATIONAL, *Fraction(dpi).limit_denominator(1000).as_integer_ratio())
+        tags |= metadata.resolution_tags(page.dpi)
     return tags

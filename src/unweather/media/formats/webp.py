@@ -22,7 +22,7 @@ def decode(data: bytes) -> Picture:
 def encode(picture: Picture) -> bytes:
     if picture.pages[0].native.get("lossless"):
         return _pillow.encode_frames(picture, lossless=True, exact=True, quality=25, method=1)
-    return _pillow.encode_frames(picture, quality=QUALITY)
+    return _pillow.encode_frames(picture, quality=QUALITY, exact=True)
 
 
 def _chunk_names(data: bytes) -> Iterator[bytes]:
