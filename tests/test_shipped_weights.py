@@ -35,7 +35,9 @@ def test_a_clean_photo_is_left_alone(restorer):
     assert psnr(restorer(cat), cat) > 38
 
 
-@pytest.mark.parametrize("colour", [(0, 0, 0), (255, 255, 255), (60, 35, 20), (0, 0, 255)])
+@pytest.mark.parametrize(
+    "colour", [(0, 0, 0), (255, 255, 255), (60, 35, 20), (0, 0, 255), (0, 255, 0), (255, 0, 255)]
+)
 def test_flat_stays_flat(colour, restorer):
     flat = np.full((256, 256, 3), colour, np.uint8)
     assert np.abs(restorer(flat).astype(int) - flat).max() <= 3

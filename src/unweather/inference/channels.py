@@ -1,6 +1,7 @@
 """Showing a network any kind of pixels: grey, CMYK, transparent, or beyond black and white."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from unweather.errors import UsageError
 from unweather.media import Pixels
 
 _FILL_RADIUS = 8
+_FLAT_SIDE, _CORNER = 32, 4
 
 
 class Levels(NamedTuple):
@@ -65,3 +67,11 @@ def hide_invisible(x: Tensor, visible: Tensor) -> Tensor:
     sums = F.avg_pool2d(sums, (side, 1), stride=1, padding=(_FILL_RADIUS, 0))
     nearby = (sums[:, :-1] + 0.5e-6) / (sums[:, -1:] + 1e-6)
     return torch.where(visible, x, nearby)
+
+
+def spare_flat_corners(change: Tensor, seen: Tensor) -> None:
+    """In a corner a network sees mostly its own padding, and leaves a speck on a flat colour."""
+    ends = ((slice(_FLAT_SIDE), slice(_CORNER)), (slice(-_FLAT_SIDE, None), slice(-_CORNER, None)))
+    for (rows, corner_rows), (columns, corner_columns) in product(ends, ends):
+        area = seen[..., rows, columns]
+        change[..., corner_rows, corner_columns] *= (area != area[..., :1, :1]).any()

@@ -116,6 +116,8 @@ class Runner:
             )
         change = restored.clamp(levels.lowest, levels.highest)
         change -= seen if base is None else levels.show(self._on_device(base))
+        if self.contract.reach is not None and base is None:
+            channels.spare_flat_corners(change, seen)
         if visible is not None and base is None:
             change *= visible
         return change[0].permute(1, 2, 0).cpu()
