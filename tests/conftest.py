@@ -9,6 +9,9 @@ from unweather.cli import run
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
+# On a GPU, float32 should mean what it does on a CPU, and runs should repeat.
+torch.backends.cudnn.allow_tf32 = False
+torch.backends.cudnn.deterministic = True
 
 
 @pytest.fixture(autouse=True)

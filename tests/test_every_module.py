@@ -12,10 +12,12 @@ from unweather.models import ARCHITECTURES, architecture_of
 
 LAYERS = {name: getattr(layers, name) for name in layers.__all__ if name != "HogBias"}
 LAYERS["GatedFeedForward-contrast"] = partial(layers.GatedFeedForward, contrast=True)
+LAYERS["HogAttention-global"] = partial(layers.HogAttention, window=None, form="smooth")
 LAYERS["FrequencyAttention-learnable"] = partial(layers.FrequencyAttention, learnable=True)
 CLASSIFIER = {"width": 8, "blocks": (1, 1, 1, 1), "classes": 5, "reduction": 1}
 NETWORKS = {
-    "priornet": {"widths": (8, 8, 8)},
+    "priornet": {"widths": (8, 8, 8), "global_width": 8},
+    "window-transformer": {"width": 8, "blocks": (2, 1), "heads": 2, "window": 4},
     "histoformer-small": {},
     "hogformer-small": {},
     "code-small": {},

@@ -215,7 +215,7 @@ def test_a_budget_that_is_too_small_names_one_that_works(photo):
     assert unweather.restore(photo, memory=str(caught.value).split()[-1]).shape == photo.shape
 
 
-@pytest.mark.parametrize("memory", ["1GB", "30MB"])
+@pytest.mark.parametrize("memory", ["1GB", "35MB"])
 def test_an_upscaler_enlarges_colours_and_alpha_with_or_without_tiles(memory, photo):
     network = Upscaler(randomised(unweather.create_model("priornet", widths=(8, 8, 8)), 0.01), 2)
     image = np.dstack([photo, np.full((256, 256), 200, np.uint8)])

@@ -5,7 +5,8 @@ from helpers import save, save_pairs, scene
 
 from unweather.data.library import Library
 from unweather.data.pairing import find_clean, find_pairs
-from unweather.data.patches import PatchSource, Task
+from unweather.data.patches import PatchSource
+from unweather.data.tasks import Task
 from unweather.degradations import Chain
 
 NONE = Chain("none")
@@ -19,7 +20,7 @@ def source(tasks, budget=10**9, **options):
 
 
 def batch(patches, size=24):
-    return patches.batch(7, range(16), 16, size)
+    return patches.batch(7, range(16), 16, size)[:2]
 
 
 def test_sets_are_mixed_by_weight(tmp_path):

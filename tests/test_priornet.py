@@ -4,7 +4,7 @@ from helpers import randomised
 
 import unweather
 
-SMALL = {"widths": (8, 8, 8)}
+SMALL = {"widths": (8, 8, 8), "global_width": 0}
 
 
 @pytest.mark.parametrize(
@@ -14,6 +14,7 @@ SMALL = {"widths": (8, 8, 8)}
         {"encoder_blocks": (2, 1, 3), "decoder_blocks": (0, 3, 2)},
         {"windows": (4, 0, 8), "encoder_blocks": (0, 0, 0)},
         {"windows": (0, 0, 0)},
+        {"form": "smooth", "encoder_blocks": (0, 0, 0)},
     ],
 )
 def test_nothing_beyond_the_reach_matters(settings):

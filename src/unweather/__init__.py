@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from unweather.checkpoints import load_model, load_weights, save_model
     from unweather.evaluation import evaluate
     from unweather.inference import Restorer, restore
+    from unweather.inject import inject_hog
     from unweather.models import create_model
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "UsageError",
     "create_model",
     "evaluate",
+    "inject_hog",
     "load_model",
     "load_weights",
     "restore",
@@ -30,6 +32,7 @@ _HOMES = {
     "restore": "inference",
     "evaluate": "evaluation",
     "create_model": "models",
+    "inject_hog": "inject",
     "load_model": "checkpoints",
     "load_weights": "checkpoints",
     "save_model": "checkpoints",
@@ -38,6 +41,7 @@ _MODULES = (
     "comparison",
     "degradations",
     "evaluation",
+    "inject",
     "layers",
     "losses",
     "media",

@@ -2,24 +2,28 @@
 
 from unweather.checkpoints.catalogue import WEIGHTS
 from unweather.checkpoints.models import (
-    describe,
+    describes,
     inner_network,
+    is_ours,
     load_checkpoint,
     load_model,
     load_weights,
     locate,
     save_checkpoint,
     save_model,
+    stored_settings,
 )
 
 __all__ = [
     "WEIGHTS",
-    "describe",
+    "describes",
     "inner_network",
+    "is_ours",
     "load_checkpoint",
     "load_model",
     "load_weights",
     "locate",
     "save_checkpoint",
     "save_model",
+    "stored_settings",
 ]

@@ -15,6 +15,7 @@ from unweather.checkpoints import author_keys, reading, recognition
 from unweather.checkpoints.catalogue import WEIGHTS
 from unweather.checkpoints.reading import Tensors
 from unweather.errors import FileError
+from unweather.inject.files import attach_described, describe_hog
 from unweather.layers import FrequencyAttention
 from unweather.models import ARCHITECTURES, PRESETS, Upscaler, architecture_of, build, contract_of
 from unweather.storage import write_atomically
@@ -42,7 +43,8 @@ def load_model(source: Source = "priornet") -> nn.Module:
     """
     path = locate(source)
     weights, _, metadata = load_checkpoint(path)
-    weights = author_keys.rename(weights)
+    if "format_version" not in metadata:
+        weights = author_keys.rename(weights)
     try:
         # Loading should not use up the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
@@ -55,7 +57,7 @@ def load_model(source: Source = "priornet") -> nn.Module:
     if any(value.dtype == torch.float64 for value in weights.values()):
         network.double()
     _fill(network, weights, path)
-    return (Upscaler(network, scale) if scale > 1 else network).eval()
+    return (Upscaler(network, scale) if scale > contract_of(network).scale else network).eval()
 
 
 def load_weights(module: nn.Module, source: Source) -> None:
@@ -91,16 +93,35 @@ def _unwrapped(network: nn.Module) -> nn.Module:
     return network if compiled is None else _unwrapped(compiled)
 
 
+def is_ours(network: nn.Module) -> bool:
+    config = getattr(inner_network(network), "config", None)
+    return any(type(config) is entry.config for entry in ARCHITECTURES.values())
+
+
 def describe(network: nn.Module) -> dict[str, str]:
     """What a file says about its network."""
-    inner = inner_network(network)
+    inner, ours = inner_network(network), is_ours(network)
     config: Any = getattr(inner, "config", None)
-    ours = any(type(config) is entry.config for entry in ARCHITECTURES.values())
     return {
         "architecture": architecture_of(config) if ours else _FOREIGN,
         "config": json.dumps(asdict(config) if ours else {"class": type(inner).__name__}),
         "scale": str(contract_of(_unwrapped(network)).scale),
-    }
+    } | describe_hog(inner)
+
+
+def stored_settings(metadata: Mapping[str, str], architecture: str) -> dict[str, Any]:
+    """Every field of the config in a file of that architecture. Those it lacks came after it."""
+    if metadata.get("architecture") != architecture or "config" not in metadata:
+        return {}
+    known = ARCHITECTURES.get(architecture)
+    defaults = json.loads(json.dumps(asdict(known.config()))) if known else {}
+    return dict(defaults | json.loads(metadata["config"]))
+
+
+def describes(metadata: Mapping[str, str], network: nn.Module) -> bool:
+    own = describe(network)
+    stored, wanted = (stored_settings(each, own["architecture"]) for each in (metadata, own))
+    return stored == wanted and all(metadata.get(key) == own.get(key) for key in ("scale", "hog"))
 
 
 def locate(source: Source) -> Path:
@@ -143,7 +164,9 @@ def _network_for(weights: Tensors, metadata: dict[str, str], path: Path) -> nn.M
             )
         if name not in ARCHITECTURES:
             raise FileError(f"{path}: it holds a {name}, which is unknown here; upgrade unweather")
-        return build(ARCHITECTURES[name].config(), **json.loads(metadata["config"]))
+        network = build(ARCHITECTURES[name].config(), **json.loads(metadata["config"]))
+        attach_described(network, metadata)
+        return network
     config = recognition.recognise(weights)
     if config is None:
         raise FileError(

@@ -8,6 +8,12 @@ Model = Annotated[
     str,
     Parameter(help="Weights: a name from `unweather models`, or a file of ours or the authors'."),
 ]
+Fix = Annotated[
+    list[str] | None,
+    Parameter(
+        help="What may be repaired: noise,jpeg,blur,rain,snow,haze,dark. All but dark by default."
+    ),
+]
 Memory = Annotated[
     str | None,
     Parameter(help="What the network may use at once, such as 2GB. Larger photos are tiled."),

@@ -11,6 +11,7 @@ def restore(
     /,
     *,
     output: Annotated[str | None, Parameter(alias="-o")] = None,
+    fix: options.Fix = None,
     strength: float = 1.0,
     model: options.Model = "priornet",
     memory: options.Memory = None,
@@ -33,5 +34,7 @@ def restore(
     from unweather.inference import Restorer
 
     hardware.keep_freed_memory()
-    restorer = Restorer(model, strength=strength, memory=memory, device=device, precision=precision)
+    restorer = Restorer(
+        model, fix=fix, strength=strength, memory=memory, device=device, precision=precision
+    )
     return jobs.run(planned, lambda job, report: restorer.restore_file(*job, report), overwrite)

@@ -4,6 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -59,7 +60,9 @@ def compare(
         # A mistake in the last variant should not wait for the first to be trained.
         networks, data = {}, {}
         for name in names:
-            problem = build_problem(runs[name, base.seed])
+            first = runs[name, base.seed]
+            saved = processes.from_first(partial(find_checkpoint, first.output))
+            problem = build_problem(first, saved=saved)
             networks[name], data[name] = problem.network, problem.library.fingerprint()
         del problem  # and its cache of pictures
         finished = processes.from_first(

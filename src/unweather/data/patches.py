@@ -1,10 +1,10 @@
 """Training pairs: cut from pairs of pictures, or from clean ones and damaged on the fly."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import PIL.Image
@@ -12,29 +12,45 @@ import torch
 from torch import Tensor
 
 from unweather import media
+from unweather.data import cutting
+from unweather.data.cutting import Random
 from unweather.data.library import Library
 from unweather.data.pairing import Pair
-from unweather.degradations import LUMA, Chain, Image, resize
-from unweather.media import Pixels
+from unweather.data.tasks import Task
+from unweather.degradations import KINDS, Image, Step, apply, resize
+from unweather.fixes import FIXES
 
 _JPEG_GRID = 16
 _OFF_GRID_SHARE = 0.2
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
+_FILTERS = (
+    PIL.Image.Resampling.BILINEAR,
+    PIL.Image.Resampling.BICUBIC,
+    PIL.Image.Resampling.LANCZOS,
+)
+# How often each fix is asked for: when its damage is absent, and when it is present. Noise and JPEG
+# damage are nearly always asked for in use, and the rest only where the global branch finds them.
+_ASKED = {
+    "noise": (0.96, 0.98),
+    "jpeg": (0.96, 0.96),
+    "blur": (0.04, 0.94),
+    "rain": (0.08, 0.97),
+    "snow": (0.05, 0.94),
+    "haze": (0.3, 1.0),
+    "dark": (0.1, 1.0),
+}
 
 
-@dataclass(frozen=True)
-class Task:
-    """One kind of training pair. `training.recipe.TaskSettings` describes the fields."""
+class Patches(NamedTuple):
+    """Pictures (B, C, H, W) in [0, 1], and labels (B, fixes) of 0 or 1.
 
-    pairs: Sequence[Pair]
-    damage: Chain
-    weight: float = 1.0
-    grey: float = 0.0
-    vivid: float = 0.0
-    muted: float = 0.0
-    zoom: tuple[float, float] = (1.0, 1.0)
-    candidates: int = 1
-    overlays: Sequence[Path] = ()
+    `clean` still has the damage that is `present` but was not `asked` for.
+    """
+
+    damaged: Tensor
+    clean: Tensor
+    asked: Tensor
+    present: Tensor
 
 
 @dataclass
@@ -43,6 +59,10 @@ class PatchSource:
 
     So they are the same for a resumed run, and for any number of processes. The clean patch is
     `scale` times the size of the damaged one, and both have `channels` channels.
+
+    Attributes:
+        fixes: Those that the network is told to make or leave. With none, it always makes all.
+        whole: Whole scenes, shrunk, in place of patches.
     """
 
     library: Library
@@ -50,136 +70,92 @@ class PatchSource:
     seed: int
     scale: int = 1
     channels: int = 3
+    fixes: Sequence[str] = ()
+    whole: bool = False
 
     def __post_init__(self) -> None:
         self._task_edges = _edges([task.weight for task in self.tasks])
         self._picture_edges = [
-            _edges([float(np.prod(self.library.size(pair.clean))) for pair in task.pairs])
-            for task in self.tasks
+            _edges([self._share(pair) for pair in task.pairs]) for task in self.tasks
         ]
 
-    def batch(self, step: int, places: range, count: int, size: int) -> tuple[Tensor, Tensor]:
-        """Those `places` of a batch of `count`, as damaged and clean (B, C, H, W) in [0, 1]."""
+    def batch(self, step: int, places: range, count: int, size: int) -> Patches:
+        """Those `places` of a batch of `count`."""
         damaged, clean = (
             np.empty((len(places), size * by, size * by, self.channels), np.float32)
             for by in (1, self.scale)
         )
+        labels = np.empty((2, len(places), len(self.fixes)), np.float32)
         for row, place in enumerate(places):
             # Evenly spaced draws give every batch nearly the mix that the weights ask for.
             kind = bisect_left(self._task_edges, (place + step * _GOLDEN_RATIO % 1) / count)
             task, random = self.tasks[kind], np.random.default_rng([self.seed, step, place])
             pair = task.pairs[bisect_left(self._picture_edges[kind], random.random())]
-            damaged[row], clean[row] = self._make(pair, task, size, random)
-        return torch.from_numpy(damaged).permute(0, 3, 1, 2), torch.from_numpy(clean).permute(
-            0, 3, 1, 2
-        )
+            (damaged[row], clean[row]), labels[:, row] = self._make(pair, task, size, random)
+        pictures = (torch.from_numpy(side).permute(0, 3, 1, 2) for side in (damaged, clean))
+        return Patches(*pictures, *map(torch.tensor, labels))
 
-    def _make(self, pair: Pair, task: Task, size: int, random: np.random.Generator) -> list[Image]:
+    def _share(self, pair: Pair) -> float:
+        return 1.0 if self.whole else float(np.prod(self.library.size(pair.clean)))
+
+    def _make(
+        self, pair: Pair, task: Task, size: int, random: Random
+    ) -> tuple[list[Image], list[list[bool]]]:
         # People crop their JPEGs, so the blocks do not always start at the corner.
-        top, left = random.integers(_JPEG_GRID, size=2) * (random.random() < _OFF_GRID_SHARE)
-        side = size + max(top, left)
-        if pair.damaged is None:
-            photo = self.library[pair.clean]
-            damaged = clean = self._clean_patch(photo, task, side * self.scale, random)
+        corner = random.integers(_JPEG_GRID, size=2) * (random.random() < _OFF_GRID_SHARE)
+        top, left = corner * (pair.damaged is None and not self.whole)
+        side = cut = size + max(top, left)
+        if task.resize != (1, 1):
+            cut = max(1, round(side / cutting.draw_factor(task.resize, random)))
+        given, clean = self._cut(pair, task, cut, random)
+
+        first, then = task.damage.sample(random), task.afterwards.sample(random)
+        present = {*task.shows, *(KINDS[step.kind].fix for step in (*first, *then))}
+        asked = [name for name in self.fixes if random.random() < _ASKED[name][name in present]]
+        fixed, filter = asked if self.fixes else FIXES, _FILTERS[random.integers(len(_FILTERS))]
+
+        def spoil(image: Image, by: int, but: Collection[str]) -> Image:
+            image = apply(image, _without(first, but))
+            if cut != side:
+                image = resize(image, side * by, side * by, filter)
+            image = apply(image, _without(then, but))
+            return image[top * by : (top + size) * by, left * by : (left + size) * by]
+
+        damaged = spoil(given, 1, ())
+        if task.damage.clip:
+            damaged = cutting.as_stored(damaged, self.library[pair.damaged or pair.clean])
+        clean = spoil(clean if set(task.shows) <= set(fixed) else given, self.scale, fixed)
+        labels = [[name in names for name in self.fixes] for names in (asked, present)]
+        return [damaged, clean], labels
+
+    def _cut(self, pair: Pair, task: Task, side: int, random: Random) -> list[Image]:
+        """What the damage starts from, and the clean square."""
+        pictures = [self.library[path] for path in (pair.damaged, pair.clean) if path]
+        if self.whole:
+            squares = cutting.scenes(pictures, task, side, random)
+        elif pair.damaged:
+            squares = cutting.paired_patches(*pictures, task, side, self.scale, random)  # type: ignore
         else:
-            photo = self.library[pair.damaged]
-            top, left, side = 0, 0, size
-            damaged, clean = self._paired_patches(
-                photo, self.library[pair.clean], task, side, random
-            )
+            squares = [cutting.clean_patch(pictures[0], task, side * self.scale, random)]
+        if pair.damaged:
+            given, clean = map(media.to_float, squares)
+            if random.random() < task.grey or self.channels == 1:
+                given, clean = map(
+                    cutting.as_stored, map(cutting.as_grey, (given, clean)), pictures
+                )
+        else:
+            styled = cutting.restyled(squares[0], task, self.channels, random)
+            given = clean = cutting.as_stored(styled.clip(0, 1), pictures[0])
         if task.overlays:
             layer = self.library[task.overlays[int(random.integers(len(task.overlays)))]]
-            layer = _flip(_crop(layer, len(damaged), random), random)[..., : damaged.shape[2]]
-            damaged = (damaged + media.to_float(layer) * random.uniform(0.75, 1.2)).clip(0, 1)
-        damaged = task.damage(damaged, random)
-        if task.damage.clip:
-            damaged = _as_stored(damaged, photo)
-        return [
-            patch[top * by : (top + size) * by, left * by : (left + size) * by]
-            for patch, by in ((damaged, 1), (clean, self.scale))
-        ]
-
-    def _clean_patch(
-        self, photo: Pixels, task: Task, side: int, random: np.random.Generator
-    ) -> Image:
-        span = max(1, round(side / np.exp(random.uniform(*np.log(task.zoom)))))
-        patch = max((_crop(photo, span, random) for _ in range(task.candidates)), key=_detail)
-        if span != side:
-            patch = _enlarge(patch, side)
-        patch = _flip(patch.swapaxes(0, 1) if random.random() < 0.5 else patch, random)
-        clean: Image = media.to_float(np.ascontiguousarray(patch))
-        grey = _grey(clean)
-        if random.random() < task.grey or 1 in (self.channels, clean.shape[2]):
-            clean = grey
-        elif random.random() < task.vivid:
-            clean = (clean - grey)[..., random.permutation(3)] * random.uniform(1, 8)
-            clean += (grey - 0.5) * random.uniform(1, 2) + 0.5
-        elif random.random() < task.muted:
-            clean = (grey + (clean - grey) * random.uniform(0.3, 1)) * random.uniform(0.6, 1)
-        elif patch.dtype.kind != "f":
-            return clean
-        return _as_stored(clean.clip(0, 1), photo)
-
-    def _paired_patches(
-        self, damaged: Pixels, clean: Pixels, task: Task, side: int, random: np.random.Generator
-    ) -> list[Image]:
-        height, width = damaged.shape[:2]
-        damaged = _at_least(damaged, side)
-        clean = _at_least(clean[: height * self.scale, : width * self.scale], side * self.scale)
-
-        def cut() -> list[Pixels]:
-            top, left = (random.integers(length - side + 1) for length in damaged.shape[:2])
-            return [
-                picture[top * by : (top + side) * by, left * by : (left + side) * by]
-                for picture, by in ((damaged, 1), (clean, self.scale))
-            ]
-
-        patches = max((cut() for _ in range(task.candidates)), key=lambda both: _detail(both[1]))
-        down, across, turn = 1 - 2 * random.integers(2, size=3)
-        grey = random.random() < task.grey or self.channels == 1
-        turned = (np.rot90(patch[::down, ::across], max(0, turn)) for patch in patches)
-        return [
-            _as_stored(_grey(media.to_float(p)), p) if grey else media.to_float(p) for p in turned
-        ]
+            layer = cutting.flip(cutting.crop(layer, len(given), random), random)
+            added = media.to_float(layer[..., : given.shape[2]]) * random.uniform(0.75, 1.2)
+            given = (given + added).clip(0, 1)
+        return [given, clean]
 
 
-def _as_stored(values: Image, like: Pixels) -> Image:
-    """Rounded to the depth of a file like that one."""
-    return media.to_float(media.from_float(values, like.dtype))
-
-
-def _grey(values: Image) -> Image:
-    return values if values.shape[2] == 1 else (values @ LUMA)[..., None]
-
-
-def _enlarge(patch: Pixels, side: int) -> Pixels:
-    lanczos = PIL.Image.Resampling.LANCZOS
-    if patch.dtype == np.uint8 and patch.shape[2] == 3:  # one pass, not one for each channel
-        return np.asarray(PIL.Image.fromarray(patch).resize((side, side), lanczos))
-    return resize(media.to_float(patch), side, side, lanczos)
-
-
-def _at_least(picture: Pixels, side: int) -> Pixels:
-    if min(picture.shape[:2]) >= side:
-        return picture
-    missing = [(0, max(0, side - length)) for length in picture.shape[:2]]
-    return np.pad(picture, [*missing, (0, 0)], mode="symmetric")
-
-
-def _crop(picture: Pixels, side: int, random: np.random.Generator) -> Pixels:
-    picture = _at_least(picture, side)
-    top, left = (random.integers(length - side + 1) for length in picture.shape[:2])
-    return picture[top : top + side, left : left + side]
-
-
-def _flip(patch: Pixels, random: np.random.Generator) -> Pixels:
-    down, across = 1 - 2 * random.integers(2, size=2)
-    return patch[::down, ::across]
-
-
-def _detail(patch: Pixels) -> float:
-    green = patch[..., patch.shape[2] // 2].astype(np.float32)
-    return float(np.abs(green[1:, 1:] - green[:-1, :-1]).sum())
+def _without(steps: Sequence[Step], fixes: Collection[str]) -> list[Step]:
+    return [step for step in steps if KINDS[step.kind].fix not in fixes]
 
 
 def _edges(weights: Sequence[float]) -> list[float]:

@@ -1,10 +1,11 @@
 """Synthetic damage. A `Chain` draws parameters from a seed; pure functions apply them."""
 
 from unweather.degradations._filters import LUMA, Image
+from unweather.degradations.air import fog, haze
 from unweather.degradations.chain import Chain, Step, apply, generator_for
 from unweather.degradations.compression import jpeg
 from unweather.degradations.kinds import KINDS
-from unweather.degradations.noise import camera_noise, gaussian_noise
+from unweather.degradations.noise import camera_noise, gaussian_noise, pushed_noise
 from unweather.degradations.optics import (
     defocus,
     downscale,
@@ -12,8 +13,9 @@ from unweather.degradations.optics import (
     low_light,
     motion_blur,
     resize,
+    sharpen,
 )
-from unweather.degradations.weather import haze, rain, raindrops, snow
+from unweather.degradations.weather import rain, raindrops, snow
 
 __all__ = [
     "KINDS",
@@ -25,6 +27,7 @@ __all__ = [
     "camera_noise",
     "defocus",
     "downscale",
+    "fog",
     "gaussian_blur",
     "gaussian_noise",
     "generator_for",
@@ -32,8 +35,10 @@ __all__ = [
     "jpeg",
     "low_light",
     "motion_blur",
+    "pushed_noise",
     "rain",
     "raindrops",
     "resize",
+    "sharpen",
     "snow",
 ]

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from unweather.degradations._filters import Image
-from unweather.degradations.kinds import KINDS, Range
+from unweather.degradations.kinds import KINDS, Parameter, Range
 from unweather.errors import UsageError, unknown_name
+
+_CHANCE = Parameter((1, 1), (0, 1))
 
 
 class Step(NamedTuple):
@@ -23,7 +25,8 @@ class Step(NamedTuple):
 class Chain:
     """Kinds of damage joined by `+`, each with optional `:name=value,name=low..high`.
 
-    Without `clip`, Gaussian noise may go beyond black and white, as in many papers.
+    Any kind also takes `chance`, the share of draws in which it occurs. Without `clip`, Gaussian
+    noise may go beyond black and white, as in many papers.
 
     >>> Chain("noise:sigma=25+jpeg:quality=40").sample(np.random.default_rng(0))[1]
     Step(kind='jpeg', parameters={'quality': 40, 'subsample': 1})
@@ -46,6 +49,8 @@ class Chain:
     def sample(self, random: np.random.Generator) -> list[Step]:
         steps = []
         for name, spans in self._links:
+            if "chance" in spans and random.random() >= _CHANCE.draw(random, spans["chance"]):
+                continue
             kind = KINDS[name]
             parameters = {
                 key: parameter.draw(random, spans.get(key, parameter.usual))
@@ -81,7 +86,8 @@ def _parse(link: str) -> tuple[str, dict[str, Range]]:
     name, _, settings = (part.strip() for part in link.lower().partition(":"))
     if name not in KINDS:
         raise unknown_name("kind", name, KINDS)
-    parameters = KINDS[name].parameters
+    # All results must have one size.
+    parameters = KINDS[name].parameters | ({} if name == "downscale" else {"chance": _CHANCE})
     spans: dict[str, Range] = {}
     for setting in filter(str.strip, settings.split(",")):
         key, _, text = (part.strip() for part in setting.partition("="))

@@ -7,10 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from unweather.degradations._filters import Image
+from unweather.degradations.air import fog, haze
 from unweather.degradations.compression import jpeg
-from unweather.degradations.noise import camera_noise, gaussian_noise
-from unweather.degradations.optics import defocus, downscale, gaussian_blur, low_light, motion_blur
-from unweather.degradations.weather import haze, rain, raindrops, snow
+from unweather.degradations.noise import camera_noise, gaussian_noise, pushed_noise
+from unweather.degradations.optics import (
+    defocus,
+    downscale,
+    gaussian_blur,
+    low_light,
+    motion_blur,
+    sharpen,
+)
+from unweather.degradations.weather import rain, raindrops, snow
 
 Range = tuple[float, float]
 
@@ -36,14 +44,18 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Kind:
+    """`fix` is the one that undoes it, if any does."""
+
+    fix: str | None
     function: Callable[..., Image]
     parameters: dict[str, Parameter]
     seeded: bool = True
 
 
 KINDS = {
-    "noise": Kind(gaussian_noise, {"sigma": Parameter((5, 50), (0, 255))}),
+    "noise": Kind("noise", gaussian_noise, {"sigma": Parameter((5, 50), (0, 255))}),
     "camera": Kind(
+        "noise",
         camera_noise,
         {
             "sigma": Parameter((1.5, 12), (0, 255), logarithmic=True),
@@ -55,7 +67,17 @@ KINDS = {
             "subsample": Parameter((0, 1), (0, 1), whole=True),
         },
     ),
+    "pushed": Kind(
+        "noise",
+        pushed_noise,
+        {
+            "gain": Parameter((2, 14), (1, 255), logarithmic=True),
+            "sigma": Parameter((0.7, 3.5), (0, 255), logarithmic=True),
+            "quality": Parameter((75, 100), (1, 100), whole=True),
+        },
+    ),
     "jpeg": Kind(
+        "jpeg",
         jpeg,
         {
             "quality": Parameter((8, 80), (1, 100), logarithmic=True, whole=True),
@@ -64,6 +86,7 @@ KINDS = {
         seeded=False,
     ),
     "rain": Kind(
+        "rain",
         rain,
         {
             "amount": Parameter((0.05, 0.4), (0, 2), logarithmic=True),
@@ -74,6 +97,7 @@ KINDS = {
         },
     ),
     "snow": Kind(
+        "snow",
         snow,
         {
             "amount": Parameter((0.02, 0.15), (0, 1), logarithmic=True),
@@ -84,6 +108,7 @@ KINDS = {
         },
     ),
     "raindrops": Kind(
+        "rain",
         raindrops,
         {
             "amount": Parameter((0.03, 0.25), (0, 1), logarithmic=True),
@@ -92,6 +117,7 @@ KINDS = {
         },
     ),
     "haze": Kind(
+        "haze",
         haze,
         {
             "density": Parameter((0.4, 2), (0, 10)),
@@ -99,9 +125,20 @@ KINDS = {
             "tint": Parameter((-0.03, 0.05), (-0.5, 0.5)),
         },
     ),
-    "blur": Kind(gaussian_blur, {"sigma": Parameter((0.6, 2.5), (0, 100))}, seeded=False),
-    "defocus": Kind(defocus, {"radius": Parameter((1, 5), (0, 200))}, seeded=False),
+    "fog": Kind(
+        "haze",
+        fog,
+        {
+            "density": Parameter((0.4, 2.5), (0, 10), logarithmic=True),
+            "nearest": Parameter((0.05, 0.7), (0, 1)),
+            "airlight": Parameter((0.65, 1), (0, 1)),
+            "tint": Parameter((-0.04, 0.06), (-0.5, 0.5)),
+        },
+    ),
+    "blur": Kind("blur", gaussian_blur, {"sigma": Parameter((0.6, 2.5), (0, 100))}, seeded=False),
+    "defocus": Kind("blur", defocus, {"radius": Parameter((1, 5), (0, 200))}, seeded=False),
     "motion": Kind(
+        "blur",
         motion_blur,
         {
             "length": Parameter((4, 20), (0, 400), logarithmic=True),
@@ -110,11 +147,20 @@ KINDS = {
         },
     ),
     "dark": Kind(
+        "dark",
         low_light,
         {
             "stops": Parameter((2, 6), (0, 16)),
             "photons": Parameter((2000, 40000), (10, 10**9), logarithmic=True),
         },
     ),
-    "downscale": Kind(downscale, {"factor": Parameter((2, 2), (1, 8), whole=True)}, seeded=False),
+    "sharpen": Kind(
+        None,
+        sharpen,
+        {"amount": Parameter((0.3, 1.2), (0, 10)), "radius": Parameter((0.6, 1.6), (0, 100))},
+        seeded=False,
+    ),
+    "downscale": Kind(
+        "blur", downscale, {"factor": Parameter((2, 2), (1, 8), whole=True)}, seeded=False
+    ),
 }

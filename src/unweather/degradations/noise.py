@@ -57,6 +57,21 @@ def camera_noise(
     return jpeg(image + noise * level * np.float32(sigma / 255), quality, subsample)
 
 
+def pushed_noise(
+    image: Image, gain: float, sigma: float, quality: int = 95, seed: int = 0
+) -> Image:
+    """A picture that was stored `gain` times too dark, with a camera's noise, and then brightened.
+
+    Its noise, its rounding to 8 bits and its JPEG damage all grow by that much.
+    """
+    random = np.random.default_rng(seed)
+    shot, grain, chroma, blotch = random.uniform((0.3, 0.3, 0.6, 0.5), (1, 0.9, 2, 2.5)).tolist()
+    stored = camera_noise(
+        image / np.float32(gain), sigma, shot, grain, chroma, blotch, quality, quality < 95, seed
+    )
+    return (stored * np.float32(gain)).clip(0, 1)
+
+
 def _visible_noise(brightness: Image, shot: float) -> Image:
     """The sensor's deviation, times the slope of the tone curve."""
     light = brightness**_GAMMA

@@ -16,6 +16,11 @@ def gaussian_blur(image: Image, sigma: float) -> Image:
     return convolve(image, np.outer(taps, taps))
 
 
+def sharpen(image: Image, amount: float, radius: float = 1.0) -> Image:
+    """An unsharp mask, as cameras and web sites apply."""
+    return (image + np.float32(amount) * (image - gaussian_blur(image, radius))).clip(0, 1)
+
+
 def defocus(image: Image, radius: float) -> Image:
     """Spread each point over a disc, in linear light, so that highlights bloom as a lens's do."""
     steps = np.arange(-np.ceil(radius), np.ceil(radius) + 1)

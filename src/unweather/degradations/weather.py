@@ -1,7 +1,6 @@
-"""Damage that the weather does."""
+"""Rain and snow."""
 
 import numpy as np
-import PIL.Image
 
 from unweather.degradations._filters import (
     Image,
@@ -14,7 +13,6 @@ from unweather.degradations._filters import (
 from unweather.degradations.optics import gaussian_blur, motion_kernel
 
 _STREAKS_AT_ONCE = 4096
-_SCENE_SIDE = 480
 
 
 def rain(
@@ -134,29 +132,3 @@ def raindrops(
         drop = (seen + 0.12 * (1 - seen)) * (1 - 0.25 * distance.clip(0, 1) ** 4)
         result[rows, columns] += cover * (drop - result[rows, columns])
     return result
-
-
-def haze(
-    image: Image, density: float, airlight: float = 0.85, tint: float = 0.0, seed: int = 0
-) -> Image:
-    """The scattering model: I = J t + A (1 - t), with t = exp(-density · depth).
-
-    The depth is made up. It runs from 0.25 to 1, smoothly, and tends to grow toward the top.
-
-    Args:
-        airlight: The brightness of A.
-        tint: Its colour, from warm (negative) to blue (positive).
-    """
-    random, (height, width, channels) = np.random.default_rng(seed), image.shape
-    coarse = 0.6 * random.random((4, 4, 1)) + np.linspace(0.4, 0, 4)[:, None, None]
-    coarse = (coarse - coarse.min()) / np.ptp(coarse)
-    # A training patch gets a piece of a whole scene's depth, and not all of it squeezed in.
-    share = min(1, max(height, width) / _SCENE_SIDE)
-    left, top = random.uniform(0, 4 * (1 - share), 2)
-    window = (left, top, min(4, left + 4 * share), min(4, top + 4 * share))
-    field = PIL.Image.fromarray(coarse[..., 0].astype(np.float32))
-    field = field.resize((width, height), PIL.Image.Resampling.BICUBIC, window)
-    depth = 0.25 + 0.75 * np.asarray(field)[..., None].clip(0, 1)
-    light = (airlight + tint * (np.arange(channels, dtype=np.float32) - channels // 2)).clip(0, 1)
-    hazy: Image = light + (image - light) * np.exp(-density * depth)
-    return hazy.clip(0, 1)

@@ -14,6 +14,7 @@ from unweather.degradations import Chain, generator_for
 from unweather.errors import FileError, UsageError
 from unweather.evaluation.protocols import Protocol
 from unweather.evaluation.scores import Scores
+from unweather.fixes import USUAL_FIXES
 from unweather.inference import Restorer
 from unweather.media import Page, Pixels
 
@@ -60,6 +61,8 @@ def score_pairs(
     if chain:
         method += f"; {chain.spec}, seed {seed}, {'clipped' if chain.clip else 'not clipped'}"
     if restorer:
+        if restorer.fixes != USUAL_FIXES:
+            method += f"; fixing {','.join(restorer.fixes)}"
         method += f"; run in {str(restorer.precision).removeprefix('torch.')}"
     return Scores(images, method, fingerprint.hexdigest()[:12])
 

@@ -23,10 +23,18 @@ class Levels(NamedTuple):
     span: float
     lowest: float = 0
     highest: float = 1
+    white: float = 1
 
     def show(self, values: Tensor) -> Tensor:
         """In place."""
         return values.sub_(self.black).div_(self.span).clamp_(self.lowest, self.highest)
+
+    def unfit(self, seen: Tensor) -> Tensor:
+        """From what the network sees to values that are 0 at black and 1 at white."""
+        return seen if self.span == self.white else seen * self.span + self.black
+
+    def fit(self, values: Tensor) -> Tensor:
+        return values if self.span == self.white else self.show(values)
 
 
 def levels_of(pixels: Pixels, squeeze: bool) -> Levels:
@@ -34,7 +42,7 @@ def levels_of(pixels: Pixels, squeeze: bool) -> Levels:
     a picture scaled to fit. It stops at -1 and 2, or highlights would push the rest into black.
     """
     if pixels.dtype.kind != "f":
-        return Levels(0, np.iinfo(pixels.dtype).max)
+        return Levels(0, white := np.iinfo(pixels.dtype).max, white=white)
     low, high = float(pixels.min()), float(pixels.max())
     if not np.isfinite([low, high]).all():
         raise UsageError("the image has values that are not finite; replace them first")

@@ -13,8 +13,10 @@ from torch import Tensor, nn
 from unweather import hardware, media
 from unweather.checkpoints import WEIGHTS, load_model
 from unweather.errors import UsageError
+from unweather.fixes import Fix, parse_fixes
 from unweather.inference import images
 from unweather.inference.runner import Runner
+from unweather.inference.surveying import surveyor_of
 from unweather.media import Page, Pixels, Progress
 from unweather.models import FcaNet, contract_of, copy_network
 
@@ -31,6 +33,8 @@ class Restorer:
     Args:
         model: The name of weights, a checkpoint, or a module that maps (B, 3, H, W) in [0, 1]
             to the same. A module is copied, and never changed.
+        fix: What may be repaired, of noise, jpeg, blur, rain, snow, haze and dark. By default all
+            but dark. Only a `priornet` with a global branch can be told.
         strength: From 0, which changes nothing, to 1.
         memory: What the network may use at once, in bytes or as text. Larger pictures are tiled.
             By default 600MB where tiles change nothing, and otherwise half of the machine's.
@@ -44,6 +48,7 @@ class Restorer:
         self,
         model: Model = "priornet",
         *,
+        fix: Fix = None,
         strength: float = 1.0,
         memory: str | int | None = None,
         device: str | torch.device | None = None,
@@ -57,6 +62,9 @@ class Restorer:
         network = copy_network(model) if isinstance(model, nn.Module) else load_model(model)
         if isinstance(network, FcaNet):
             raise UsageError("FcaNet classifies images and cannot restore them; use another model")
+        if fix is not None and surveyor_of(network) is None:
+            raise UsageError("these weights repair what they were trained for, so leave fix out")
+        self.fixes = parse_fixes(fix)
         contract = contract_of(network)
         if scale is not None and scale != contract.scale:
             if hasattr(network, "contract") or scale < 1:
@@ -73,7 +81,9 @@ class Restorer:
             network.eval(), self.device, self.precision, contract.channels_last
         )
         self.network.requires_grad_(False)
-        self._runner = Runner(self.network, contract, self.device, self.precision)
+        self._runner = Runner(
+            self.network, contract, self.device, self.precision, None if fix is None else self.fixes
+        )
 
     def __call__(self, image: Image, progress: Progress | None = None) -> Image:
         """Restore NumPy (H, W[, C]), a PIL image or a tensor ([B,] C, H, W), to the same kind.
@@ -100,6 +110,8 @@ class Restorer:
 def restore(image: Image, model: Model = "priornet", **options: Any) -> Image:
     """Restore one image. See `Restorer` for the options and the kinds of image."""
     if isinstance(model, str) and model in WEIGHTS:
+        if options.get("fix") is not None:
+            options["fix"] = parse_fixes(options["fix"])
         return _named_restorer(model, **options)(image)
     return Restorer(model, **options)(image)
 

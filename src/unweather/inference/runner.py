@@ -1,6 +1,8 @@
 """Taking one page through a network, tile by tile."""
 
 import logging
+from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -11,9 +13,11 @@ from unweather import ops
 from unweather.errors import UnweatherError, UsageError
 from unweather.inference import channels, tiling
 from unweather.inference.channels import Levels
+from unweather.inference.surveying import survey_pixels, surveyor_of
 from unweather.inference.tiling import Span
 from unweather.media import Page, Pixels, Progress, from_float, to_float
-from unweather.models import Contract
+from unweather.models import Contract, PriorNet
+from unweather.models.priornet import Survey
 
 log = logging.getLogger(__name__)
 
@@ -22,18 +26,15 @@ FAST_KERNELS_FROM = 1_000_000
 _TILE_BYTES = 64  # for each pixel of a tile, in float32 copies outside the network
 
 
+@dataclass
 class Runner:
-    """`network` is already on the device, in the precision."""
+    """`network` is already on the device, in the precision. `fixes` are None for the usual."""
 
-    def __init__(
-        self, network: nn.Module, contract: Contract, device: torch.device, precision: torch.dtype
-    ) -> None:
-        self.network, self.contract, self.device, self.precision = (
-            network,
-            contract,
-            device,
-            precision,
-        )
+    network: nn.Module
+    contract: Contract
+    device: torch.device
+    precision: torch.dtype
+    fixes: tuple[str, ...] | None = None
 
     def restore(
         self, page: Page, strength: float, memory: int, progress: Progress | None
@@ -72,6 +73,11 @@ class Runner:
     ) -> None:
         (height, width, _), colours, scale = source.shape, target.shape[2], self.contract.scale
         levels = channels.levels_of(source[..., :colours], self.contract.clipped)
+        surveyor, survey = surveyor_of(self.network), None
+        if surveyor is not None:
+            survey = survey_pixels(surveyor, source, colours, self.fixes)
+            if not survey.found:
+                return
         rows, columns = tiling.plan_tiles(height, width, limit, self.contract)
         tiles = list(product(rows, columns))
         rows, columns = ([span.scaled(scale) for span in spans] for spans in (rows, columns))
@@ -88,7 +94,13 @@ class Runner:
             tile = source[row.given, column.given]
             row, column = row.scaled(scale), column.scaled(scale)
             base = target[row.given, column.given] if scale > 1 else None
-            change = self._change(tile, base, colours, levels)
+            change = self._change(
+                tile,
+                base,
+                colours,
+                levels,
+                survey and survey.at(row.given.start, column.given.start),
+            )
             if blended is None:
                 write(row, column, change[row.within, column.within])
             else:
@@ -102,14 +114,17 @@ class Runner:
             for row, column in product(rows, columns):
                 write(row, column, blended[row.kept, column.kept])
 
-    def _change(self, tile: Pixels, base: Pixels | None, colours: int, levels: Levels) -> Tensor:
+    def _change(
+        self, tile: Pixels, base: Pixels | None, colours: int, levels: Levels, survey: Survey | None
+    ) -> Tensor:
         """What the network adds to the colours of (H, W, C), or to their enlargement, `base`."""
         stored = self._on_device(tile)
         seen = levels.show(stored[:, :colours])
         visible = stored[:, colours : colours + 1] > 0 if tile.shape[2] > colours else None
         if visible is not None:
             seen = channels.hide_invisible(seen, visible)
-        restored = channels.adapt(self._run_network, self.contract.channels, seen)
+        run = partial(self._run_network, survey=survey, levels=levels)
+        restored = channels.adapt(run, self.contract.channels, seen)
         if not restored.sum().isfinite():
             raise UnweatherError(
                 "the network's result is not finite; check the weights, or use precision float32"
@@ -125,7 +140,12 @@ class Runner:
     def _on_device(self, pixels: Pixels) -> Tensor:
         return _to_tensor(pixels).permute(2, 0, 1)[None].to(self.device, torch.float32)
 
-    def _run_network(self, x: Tensor) -> Tensor:
+    def _run_network(self, x: Tensor, survey: Survey | None, levels: Levels) -> Tensor:
+        if survey is not None:
+            assert isinstance(self.network, PriorNet)
+            if survey.recolours:  # the survey saw the picture before any squeezing
+                x = levels.fit(survey.recolour(levels.unfit(x)))
+            return self.network.repair(x, survey.gates) if survey.repairs else x
         padded = ops.pad_to_multiple(x, self.contract.multiple)
         given = padded if self.contract.float32_images else padded.to(self.precision)
         # A copy, because a network may write to its input.

@@ -5,7 +5,8 @@ from unweather.layers.dual_adaptive import DualAdaptiveBlock
 from unweather.layers.frequency_attention import FrequencyAttention
 from unweather.layers.gated_feed_forward import GatedFeedForward
 from unweather.layers.histogram_attention import HistogramAttention
-from unweather.layers.hog_attention import HogAttention, HogBias
+from unweather.layers.hog_attention import HogAttention
+from unweather.layers.hog_bias import HogBias
 from unweather.layers.hog_sorted_attention import HogSortedAttention
 from unweather.layers.residual import ResidualBlock
 

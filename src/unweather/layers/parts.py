@@ -43,7 +43,7 @@ def check_heads(channels: int, heads: int) -> None:
         )
 
 
-def check_positive(**numbers: float) -> None:
+def check_positive(**numbers: float | None) -> None:
     for name, number in numbers.items():
-        if number <= 0:
+        if number is not None and number <= 0:
             raise ValueError(f"{name} must be positive, not {number}")

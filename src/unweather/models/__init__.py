@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from unweather.errors import UsageError, unknown_name
-from unweather.models import code, fcanet, histoformer, hogformer
+from unweather.models import code, fcanet, histoformer, hogformer, priornet, window_transformer
 from unweather.models.code import Code, CodeConfig
 from unweather.models.contract import Contract, contract_of
 from unweather.models.copying import copy_network
@@ -17,6 +17,7 @@ from unweather.models.hogformer import HogformerConfig
 from unweather.models.priornet import PriorNet, PriorNetConfig
 from unweather.models.sorting_unet import SortingUNet
 from unweather.models.upscaler import Upscaler
+from unweather.models.window_transformer import WindowTransformer, WindowTransformerConfig
 
 __all__ = [
     "ARCHITECTURES",
@@ -32,6 +33,8 @@ __all__ = [
     "PriorNetConfig",
     "SortingUNet",
     "Upscaler",
+    "WindowTransformer",
+    "WindowTransformerConfig",
     "architecture_of",
     "build",
     "contract_of",
@@ -47,13 +50,15 @@ class Architecture(NamedTuple):
 
 ARCHITECTURES = {
     "priornet": Architecture(PriorNet, PriorNetConfig),
+    "window-transformer": Architecture(WindowTransformer, WindowTransformerConfig),
     "hogformer": Architecture(SortingUNet, HogformerConfig),
     "histoformer": Architecture(SortingUNet, HistoformerConfig),
     "code": Architecture(Code, CodeConfig),
     "fcanet": Architecture(FcaNet, FcaNetConfig),
 }
 PRESETS: dict[str, Any] = {
-    "priornet": PriorNetConfig(),
+    **priornet.PRESETS,
+    **window_transformer.PRESETS,
     **hogformer.PRESETS,
     **histoformer.PRESETS,
     **code.PRESETS,

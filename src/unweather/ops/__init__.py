@@ -1,7 +1,14 @@
 """Tensor maths. Every fast kernel sits behind a function that also has a plain PyTorch form."""
 
 from unweather.ops.dct import dct2, dct_basis, idct2
-from unweather.ops.gradients import hog, hog_descriptor, orientation_code, sobel
+from unweather.ops.gradients import (
+    edge_code,
+    hog,
+    hog_descriptor,
+    hog_features,
+    orientation_code,
+    sobel,
+)
 from unweather.ops.ordering import Order
 from unweather.ops.padding import pad_to_multiple
 from unweather.ops.precision import comparable, precise, precise_type
@@ -13,10 +20,12 @@ __all__ = [
     "comparable",
     "dct2",
     "dct_basis",
+    "edge_code",
     "enlarge",
     "fast_kernels",
     "hog",
     "hog_descriptor",
+    "hog_features",
     "idct2",
     "orientation_code",
     "pad_to_multiple",

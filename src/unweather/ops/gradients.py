@@ -46,11 +46,40 @@ def hog(image: Tensor, bins: int = 8, typical_energy: float | None = None) -> Te
     >>> hog(ramp)[0, :, 8, 8].argmax().item(), hog(ramp.mT)[0, :, 8, 8].argmax().item()
     (0, 4)
     """
+    return _pooled_histogram(image, bins, typical_energy, 5)[0]
+
+
+def hog_features(image: Tensor, bins: int = 8, typical_energy: float | None = None) -> Tensor:
+    """`hog` pooled over 9x9, which noise disturbs less, and two more channels: (B, bins + 2, H, W).
+
+    They are the length of h, which says how clearly one direction leads, and t / (t + typical),
+    which says how much is going on. All are zero where the image is flat.
+    """
+    histogram, energy = _pooled_histogram(image, bins, typical_energy, 9)
+    return torch.cat([histogram, histogram.square().sum(1, keepdim=True).sqrt(), energy], 1)
+
+
+def edge_code(image: Tensor, bins: int = 8) -> Tensor:
+    """Each pixel's `orientation_code`, and then its gradient's length over the image's largest.
+
+    (B, C, H, W) to (B, bins + 1, H, W), in at least float32. The length is zero where it is flat.
+    """
+    gx, gy = sobel(precise(image.detach()).mean(1, keepdim=True))
+    length = (gx * gx + gy * gy + 1e-6).sqrt()
+    # Without its floor taken off, a flat image would be an edge everywhere.
+    share = (length - 1e-3).clamp(min=0) / length.amax((2, 3), keepdim=True)
+    return torch.cat([orientation_code(gx, gy, bins), share], 1)
+
+
+def _pooled_histogram(
+    image: Tensor, bins: int, typical_energy: float | None, pool: int
+) -> tuple[Tensor, Tensor]:
     gx, gy = sobel(_box_mean(precise(image.detach()).mean(1, keepdim=True), 3))
-    energy = _box_mean(orientation_code(gx, gy, bins) * (gx * gx + gy * gy), 5)
+    energy = _box_mean(orientation_code(gx, gy, bins) * (gx * gx + gy * gy), pool)
     total = energy.sum(1, keepdim=True)
     typical = total.mean((2, 3), keepdim=True) if typical_energy is None else typical_energy
-    return (energy - total / bins) * (4 / (total + typical + 1e-6))
+    scale = 1 / (total + typical + 1e-6)
+    return (energy - total / bins) * (4 * scale), total * scale
 
 
 def hog_descriptor(image: Tensor, bins: int = 9, cell: int = 8, published: bool = False) -> Tensor:
@@ -70,7 +99,7 @@ def hog_descriptor(image: Tensor, bins: int = 9, cell: int = 8, published: bool 
         raise ValueError(f"an image of {tuple(image.shape[2:])} has no whole cell of {cell}x{cell}")
     image = precise(image)
     if image.shape[1] == 3:
-        image = image * image.new_tensor([0.299, 0.587, 0.114]).view(3, 1, 1) * 3
+        image = 0.299 * image[:, :1] + 0.587 * image[:, 1:2] + 0.114 * image[:, 2:]
     gx, gy = sobel(image.mean(1, keepdim=True), "constant" if published else "replicate")
     squared = gx * gx + gy * gy
     if published:

@@ -1,17 +1,17 @@
 """Each step's batch, made here or by worker processes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from unweather.training.problem import Source
+from unweather.training.problem import Batch, Source
 from unweather.training.processes import Processes
 from unweather.training.recipe import Recipe
 
-Batch = tuple[Tensor, Tensor]
+# A batch comes back this many steps later, when the optimizer's momentum has forgotten it.
+_REUSE_AFTER = 32
 
 
 @dataclass
@@ -22,17 +22,35 @@ class _Steps(Dataset[Batch]):
 
     def __getitem__(self, step: int) -> Batch:
         stage = self.recipe.stage_at(step)
-        return self.source.batch(step, self.processes.share(stage.batch), stage.batch, stage.size)
+        places = self.processes.share(stage.batch)
+        return tuple(self.source.batch(step, places, stage.batch, stage.size))
 
 
-def batches(source: Source, recipe: Recipe, processes: Processes, start: int) -> Iterable[Batch]:
-    return DataLoader(
+def batches(source: Source, recipe: Recipe, processes: Processes, start: int) -> Iterator[Batch]:
+    """On the device."""
+    steps = range(start, recipe.steps)
+    loader = DataLoader(
         _Steps(source, recipe, processes),
         batch_size=None,
-        sampler=range(start, recipe.steps),
+        sampler=list(dict.fromkeys(_made_at(step, recipe) for step in steps)),
         num_workers=recipe.workers,
         # Forking a process that has threads can hang, and only spawning works everywhere.
         multiprocessing_context="spawn" if recipe.workers else None,
         pin_memory=processes.device.type == "cuda",
         generator=torch.Generator(),
     )
+    fresh, kept = iter(loader), dict[int, Batch]()
+    for step in steps:
+        made_at = _made_at(step, recipe)
+        batch = kept.pop(made_at, None) or tuple(
+            tensor.to(processes.device, non_blocking=True) for tensor in next(fresh)
+        )
+        if _made_at(step + _REUSE_AFTER, recipe) == step:
+            kept[step] = tuple(tensor.clone() for tensor in batch)  # a network may write to it
+        yield batch if made_at == step else tuple(t.flip(3) if t.dim() == 4 else t for t in batch)
+
+
+def _made_at(step: int, recipe: Recipe) -> int:
+    earlier = step - _REUSE_AFTER
+    again = recipe.reuse and step // _REUSE_AFTER % 2
+    return earlier if again and recipe.stage_at(earlier) == recipe.stage_at(step) else step

@@ -7,17 +7,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unweather.checkpoints import load_model
+from unweather.checkpoints.models import Checkpoint
 from unweather.data.classes import ClassSource, find_classes
 from unweather.errors import UsageError
 from unweather.evaluation.classification import score_examples
 from unweather.models import PRESETS, FcaNet, FcaNetConfig
 from unweather.training.networks import starting_network
-from unweather.training.problem import Measures, naming, open_library, refuse_overlap, split
+from unweather.training.problem import Measures, Run, naming, open_library, refuse_overlap, split
 from unweather.training.recipe import Recipe
 
 
 class Classification:
-    def __init__(self, recipe: Recipe, given: nn.Module | None) -> None:
+    def __init__(self, recipe: Recipe, given: nn.Module | None, saved: Checkpoint | None) -> None:
         assert recipe.classes is not None
         assert recipe.photos is not None
         self.settings, self.size = recipe.classes, recipe.stages[-1].size
@@ -29,7 +30,7 @@ class Classification:
         from_data: dict[str, object] = {"classes": len(labels)}
         if recipe.init and not own and isinstance(before := load_model(recipe.init), FcaNet):
             from_data = {"classes": before.config.classes, "labels": before.config.labels}
-        self.network = starting_network(recipe, given, **from_data)
+        self.network = self.pupil = starting_network(recipe, given, saved, **from_data)
         if isinstance(self.network, FcaNet):
             _teach_classes(self.network, labels, self.size, self.settings.crop)
 
@@ -46,8 +47,11 @@ class Classification:
             self.library, trained, recipe.seed, self.settings.smallest_crop, self.settings.mirror
         )
 
-    def loss(self, output: Tensor, target: Tensor) -> Tensor:
-        return F.cross_entropy(output, target, label_smoothing=self.settings.smoothing)
+    def loss(self, run: Run, *batch: Tensor) -> Tensor:
+        pictures, labels = batch
+        return F.cross_entropy(
+            run(pictures).float(), labels, label_smoothing=self.settings.smoothing
+        )
 
     def validate(self, network: nn.Module, precision: torch.dtype) -> Measures:
         return {

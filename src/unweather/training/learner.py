@@ -1,15 +1,18 @@
 """One step of training: over the parts of a batch, and over the processes that share it."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unweather import ops
+from unweather import checkpoints, ops
 from unweather.models import contract_of
-from unweather.training.problem import Problem
+from unweather.training.problem import Batch, Problem
 from unweather.training.processes import Processes
+from unweather.training.replay import Replay
 from unweather.training.state import State
 
 
@@ -18,44 +21,61 @@ class Learner:
         self, state: State, problem: Problem, processes: Processes, precision: torch.dtype
     ) -> None:
         self.state, self.problem, self.processes = state, problem, processes
-        self.precision, self.mixed = precision, precision != torch.float32
-        self.shared = processes.wrap(state.network)
+        self.precision = precision
+        self.shared = processes.wrap(problem.pupil)
+        self._measure: Callable[..., Tensor] = self._find_gradient
+        self._update: Callable[..., None] = state.update
+        # Other people's networks may branch on their data, which a recorded step cannot.
+        self._replays = (
+            processes.device.type == "cuda"
+            and processes.size == 1
+            and checkpoints.is_ours(state.network)
+        )
+        if self._replays:
+            stream = torch.cuda.Stream(processes.device)
+            self._measure, self._update = (
+                Replay(self._measure, stream),
+                Replay(state.update, stream),
+            )
 
-    def learn(self, inputs: Tensor, targets: Tensor) -> float | None:
+    def learn(self, batch: Batch) -> float | None:
         """Take one step and return its loss, or None if it was not finite and changed nothing."""
         state, network = self.state, self.state.network
         # For dropout and the like, which then need no state of their own in a checkpoint.
         seeds = np.random.SeedSequence([state.recipe.seed, state.step, self.processes.rank])
         torch.manual_seed(int(seeds.generate_state(1)[0]))
         buffers = [buffer.clone() for buffer in network.buffers()]
-        network.train().zero_grad()
 
-        loss = self.processes.total(self._backward(inputs, targets))
-        norm = nn.utils.clip_grad_norm_(network.parameters(), state.recipe.optimizer.clip)
-        finite = bool((loss + norm).isfinite())
+        loss, norm = self._measure(*batch).tolist()
+        finite = bool(np.isfinite(loss + norm))
         if finite:
-            state.update()
+            self._update(state.shares())
         else:
             for buffer, before in zip(network.buffers(), buffers, strict=True):
                 buffer.copy_(before)
         state.step += 1
-        return loss.item() if finite else None
+        return float(loss) if finite else None
 
-    def _backward(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        """Returns this process's part of the whole batch's mean loss."""
-        recipe, device = self.state.recipe, self.processes.device
-        batch, total = recipe.stage_at(self.state.step).batch, torch.zeros((), device=device)
-        count = min(recipe.accumulate, len(inputs))
-        parts = zip(inputs.tensor_split(count), targets.tensor_split(count), strict=True)
-        for done, (given, wanted) in enumerate(parts, 1):
-            given = given.to(device, non_blocking=True)
-            given = given if contract_of(self.state.network).channels_last else given.contiguous()
+    def _find_gradient(self, *batch: Tensor) -> Tensor:
+        """Returns the whole batch's mean loss, and the gradient's length before it was clipped."""
+        recipe, network = self.state.recipe, self.state.network
+        # Recorded steps share the gradients, which must then stay where they are.
+        network.train().zero_grad(set_to_none=not self._replays)
+        whole, losses = recipe.stage_at(self.state.step).batch, []
+        count = min(recipe.accumulate, len(batch[0]))
+        parts = zip(*(tensor.tensor_split(count) for tensor in batch), strict=True)
+        for done, part in enumerate(parts, 1):
             waits = done < count and isinstance(self.shared, nn.parallel.DistributedDataParallel)
             with self.shared.no_sync() if waits else nullcontext():  # type: ignore[operator]
-                with ops.fast_kernels(), torch.autocast(device.type, torch.bfloat16, self.mixed):
-                    output = self.shared(given)
-                loss = self.problem.loss(output.float(), wanted.to(device)) * (len(given) / batch)
+                loss = self.problem.loss(self._run, *part) * (len(part[0]) / whole)
                 # The processes' gradients are averaged, and these must add up.
                 torch.autograd.backward(loss * self.processes.size)
-            total += loss.detach()
-        return total
+            losses.append(loss.detach())
+        norm = nn.utils.clip_grad_norm_(network.parameters(), recipe.optimizer.clip)
+        return torch.stack([self.processes.total(torch.stack(losses).sum()), norm])
+
+    def _run(self, images: Tensor, *more: Tensor) -> Any:
+        images = images if contract_of(self.state.network).channels_last else images.contiguous()
+        mixed = self.precision != torch.float32
+        with ops.fast_kernels(), torch.autocast(images.device.type, torch.bfloat16, mixed, False):
+            return self.shared(images, *more)

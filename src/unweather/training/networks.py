@@ -7,13 +7,33 @@ from typing import Any
 import torch
 from torch import nn
 
-from unweather.checkpoints import inner_network, load_model, load_weights
+from unweather.checkpoints import (
+    inner_network,
+    load_checkpoint,
+    load_model,
+    load_weights,
+    locate,
+    stored_settings,
+)
+from unweather.checkpoints.models import Checkpoint
 from unweather.errors import UsageError
-from unweather.models import PRESETS, FcaNet, Upscaler, contract_of, copy_network, create_model
+from unweather.inject import inject_hog
+from unweather.models import (
+    PRESETS,
+    FcaNet,
+    PriorNet,
+    Upscaler,
+    contract_of,
+    copy_network,
+    create_model,
+)
 from unweather.training.recipe import Recipe
+from unweather.training.state import recipe_in
 
 
-def starting_network(recipe: Recipe, given: nn.Module | None, **from_data: Any) -> nn.Module:
+def starting_network(
+    recipe: Recipe, given: nn.Module | None, saved: Checkpoint | None, **from_data: Any
+) -> nn.Module:
     """A copy of the one given, or the recipe's `model`, or else the one in its `init`.
 
     `from_data` are settings that the data decides, for the presets that have them.
@@ -32,10 +52,20 @@ def starting_network(recipe: Recipe, given: nn.Module | None, **from_data: Any) 
             known = {
                 key: value for key, value in from_data.items() if hasattr(PRESETS.get(name), key)
             }
-            network = create_model(name, **known | settings)
+            network = create_model(name, **_stored_shape(name, recipe, saved) | known | settings)
     if recipe.init:
         load_weights(network, recipe.init)
     return network
+
+
+def _stored_shape(name: str, recipe: Recipe, saved: Checkpoint | None) -> dict[str, Any]:
+    """The preset `priornet` follows the shipped weights, so a run's own files say what it meant."""
+    if name != "priornet":
+        return {}
+    if recipe.init:
+        return stored_settings(load_checkpoint(locate(recipe.init)).metadata, name)
+    unchanged = saved is not None and recipe_in(saved).model == recipe.model
+    return stored_settings(saved.metadata, name) if saved and unchanged else {}
 
 
 def as_restorer(network: nn.Module, recipe: Recipe) -> nn.Module:
@@ -43,6 +73,10 @@ def as_restorer(network: nn.Module, recipe: Recipe) -> nn.Module:
     network = inner_network(network)
     if isinstance(network, FcaNet):
         raise UsageError("FcaNet classifies images, so its recipe needs a [classes] table")
+    if isinstance(network, PriorNet) and recipe.branch is None:
+        network.drop_global_branch()
+    if recipe.inject_hog is not None:
+        inject_hog(network, **recipe.inject_hog.model_dump())
     sizes = {stage.size for stage in recipe.stages}
     if min(sizes) * recipe.scale < 8 and any("hog" in name for name in recipe.losses):
         raise UsageError("the HOG loss needs patches of at least 8 pixels")

@@ -1,9 +1,9 @@
 """What the training loop needs to know about the thing that is learned."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,9 @@ from unweather.errors import UnweatherError, UsageError, some_of
 from unweather.training.recipe import Recipe
 
 Item = TypeVar("Item")
+Batch = tuple[Tensor, ...]
+Run = Callable[..., Any]
+"""Calls the pupil, in the run's precision."""
 Measures = dict[str, dict[str, float]]
 """For each validation set, each measure's mean. The first is the one that is reported."""
 
@@ -22,16 +25,19 @@ INDEX = "pictures.json"
 
 
 class Source(Protocol):
-    def batch(self, step: int, places: range, count: int, size: int) -> tuple[Tensor, Tensor]: ...
+    def batch(self, step: int, places: range, count: int, size: int) -> Batch: ...
 
 
 class Problem(Protocol):
+    """`pupil` is what a step calls: the network, or a module around a part of it."""
+
     network: nn.Module
+    pupil: nn.Module
     library: Library
 
     @property
     def source(self) -> Source: ...
-    def loss(self, output: Tensor, target: Tensor) -> Tensor: ...
+    def loss(self, run: Run, *batch: Tensor) -> Tensor: ...
     def validate(self, network: nn.Module, precision: torch.dtype) -> Measures: ...
     def samples(self, network: nn.Module, precision: torch.dtype) -> Tensor | None: ...
 

@@ -11,6 +11,8 @@ from unweather import hardware, losses
 from unweather.degradations import Chain
 from unweather.errors import unknown_name
 from unweather.evaluation.protocols import choose_protocol
+from unweather.fixes import parse_fixes
+from unweather.models.priornet.colour import THUMBNAIL
 
 
 def _beside_recipe(path: Path, info: pydantic.ValidationInfo) -> Path:
@@ -33,6 +35,7 @@ def _check_losses(weights: dict[str, float]) -> None:
 
 Location = Annotated[Path, AfterValidator(_beside_recipe)]
 Spec = Annotated[str, _checked_by(Chain)]
+Fixes = Annotated[tuple[str, ...], AfterValidator(lambda names: names and parse_fixes(names))]
 Amount = Annotated[float, Field(ge=0, strict=True)]
 Positive = Annotated[float, Field(gt=0, strict=True)]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
@@ -65,7 +68,11 @@ class TaskSettings(_Section):
     grey: Share = 0.0
     vivid: Share = 0.0
     muted: Share = 0.0
+    drawn: Share = 0.0
     zoom: tuple[Positive, Positive] = (1.0, 1.0)
+    resize: tuple[Positive, Positive] = (1.0, 1.0)
+    afterwards: Spec = "none"
+    shows: Fixes = ()
     candidates: Several = 1
 
 
@@ -80,6 +87,7 @@ class ValidationSet(_Section):
     data: Location
     targets: Location | None = None
     degrade: Spec | None = None
+    fix: Fixes = ()
     protocol: Annotated[str, _checked_by(choose_protocol)] = "rgb"
     border: Count | None = None
 
@@ -94,6 +102,7 @@ class OptimizerSettings(_Section):
     name: Literal["muon", "adamw"] = "muon"
     muon_rate: Positive = 0.005
     adamw_rate: Positive = 0.002
+    hog_boost: Positive = 1.0
     momentum: Decay = 0.9
     betas: tuple[Decay, Decay] = (0.9, 0.99)
     weight_decay: Amount = 0.02
@@ -102,6 +111,16 @@ class OptimizerSettings(_Section):
     decay: Span = 0.7
     schedule: Literal["linear", "cosine"] = "linear"
     final: Share = 0.0
+
+
+class Injection(_Section):
+    layers: Annotated[float, Field(gt=0, le=1)] | tuple[str, ...] = 2 / 3
+    form: Literal["smooth", "learned", "fixed"] = "smooth"
+    bins: Several = 8
+    radius: Several | None = None
+    guide: Literal["auto", "image", "features"] = "auto"
+    grid: tuple[Several, Several] | None = None
+    patch: Several | None = None
 
 
 class Recipe(_Section):
@@ -114,10 +133,13 @@ class Recipe(_Section):
     scale: Annotated[int, Field(ge=1, le=8, strict=True)] = 1
     model: dict[str, Any] = {}
     init: Location | None = None
+    inject_hog: Injection | None = None
+    branch: Literal["local", "colour"] | None = None
     losses: Annotated[dict[str, Amount], _checked_by(_check_losses)] = {"log_mse": 1.0}
     optimizer: OptimizerSettings = OptimizerSettings()
     stages: tuple[Stage, ...] = (Stage(),)
     accumulate: Several = 1
+    reuse: bool = False
     average: Decay = 0.0
     seed: Count = 0
     hold_out: Count = 0
@@ -143,19 +165,36 @@ class Recipe(_Section):
             raise ValueError("give pairs, or photos and at least one of [tasks]")
         elif (self.photos or self.pairs) and all(t.photos or t.pairs for t in self.tasks.values()):
             raise ValueError("every task names its own data, so none would use photos or pairs")
+        if self.branch and (self.scale > 1 or self.classes):
+            raise ValueError("branch goes with neither scale nor [classes]")
+        if self.branch == "colour" and {stage.size for stage in self.stages} != {THUMBNAIL}:
+            raise ValueError(f"the colour branch sees thumbnails: give its stages size {THUMBNAIL}")
+        if self.branch and min(stage.size for stage in self.stages) < 16:
+            raise ValueError("branch needs patches of at least 16 pixels")
         for name, task in self.tasks.items():
-            own = (task.photos, task.pairs)
-            photos, pairs = own if any(own) else (self.photos, self.pairs)
-            if bool(photos) == bool(pairs):
-                raise ValueError(f"tasks.{name} needs either photos or pairs")
-            shrinks, needed = Chain(task.damage).scale, self.scale if photos else 1
-            if shrinks != needed:
-                raise ValueError(
-                    f"tasks.{name} shrinks by {shrinks}, and must by {needed}: see scale"
-                )
-            if pairs and (task.zoom != (1, 1) or task.vivid or task.muted):
-                raise ValueError(f"tasks.{name}: zoom, vivid and muted are for photos, not pairs")
+            self._check_task(f"tasks.{name}", task)
         return self
+
+    def _check_task(self, place: str, task: TaskSettings) -> None:
+        photos, pairs = self.data_of(task)
+        if bool(photos) == bool(pairs):
+            raise ValueError(f"{place} needs either photos or pairs")
+        shrinks, needed = Chain(task.damage).scale, self.scale if photos else 1
+        if shrinks != needed:
+            raise ValueError(f"{place} shrinks by {shrinks}, and must by {needed}: see scale")
+        if Chain(task.afterwards).scale != 1:
+            raise ValueError(f"{place}: downscale belongs in damage, and not in afterwards")
+        zoomed = task.zoom != (1, 1) and self.branch != "colour"
+        if pairs and (zoomed or task.vivid or task.muted or task.drawn):
+            raise ValueError(f"{place}: zoom, vivid, muted and drawn are for photos, not pairs")
+        if task.resize != (1, 1) and not task.clip:
+            raise ValueError(f"{place}: resize clips, so it does not go with clip = false")
+        if self.branch and (pairs or task.overlays) and not task.shows:
+            raise ValueError(f'{place}: say what its pictures suffer from, as in shows = ["rain"]')
+
+    def data_of(self, task: TaskSettings) -> tuple[Path | None, Path | None]:
+        """The photos and the pairs: the task's own, or else the recipe's."""
+        return (task.photos, task.pairs) if task.photos or task.pairs else (self.photos, self.pairs)
 
     def stage_at(self, step: int) -> Stage:
         return [stage for stage in self.stages if self._in_steps(stage.start) <= step][-1]

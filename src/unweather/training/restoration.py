@@ -1,26 +1,32 @@
 """Learning to restore: the data, the loss and the validation that a recipe asks for."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unweather import losses, metrics, ops
+from unweather.checkpoints.models import Checkpoint
 from unweather.data import pairing
 from unweather.data.pages import describe_sizes, fits
 from unweather.data.pairing import Pair
-from unweather.data.patches import PatchSource, Task
+from unweather.data.patches import Patches, PatchSource
+from unweather.data.tasks import Task
 from unweather.degradations import Chain, generator_for
 from unweather.errors import UsageError, some_of
 from unweather.evaluation.folders import find_set
 from unweather.evaluation.protocols import Protocol, choose_protocol
 from unweather.evaluation.restoration import score_pairs
+from unweather.fixes import Fix
 from unweather.inference import Restorer
 from unweather.models import contract_of
+from unweather.training.branches import BRANCHES
 from unweather.training.networks import as_restorer, starting_network
-from unweather.training.problem import Measures, naming, open_library, refuse_overlap, split
+from unweather.training.problem import Measures, Run, naming, open_library, refuse_overlap, split
 from unweather.training.recipe import Recipe, TaskSettings
 
 _HELD_PATCHES, _HELD_SIZE, _SAMPLES = 24, 128, 6
@@ -29,17 +35,22 @@ _HELD_PATCHES, _HELD_SIZE, _SAMPLES = 24, 128, 6
 class Restoration:
     """Everything that is wrong with the data is found as this is built."""
 
-    def __init__(self, recipe: Recipe, given: nn.Module | None) -> None:
+    def __init__(self, recipe: Recipe, given: nn.Module | None, saved: Checkpoint | None) -> None:
         self.recipe = recipe
         clipped = all(task.clip for task in recipe.tasks.values())
-        self.network = as_restorer(starting_network(recipe, given, clipped=clipped), recipe)
+        network = starting_network(recipe, given, saved, clipped=clipped, scale=recipe.scale)
+        self.network = self.pupil = as_restorer(network, recipe)
+        self.branch = BRANCHES[recipe.branch] if recipe.branch else None
+        if self.branch:
+            self.pupil = self.branch(self.network)
+            self.pupil.freeze_the_rest()
         self.weighted = [(losses.BY_NAME[name], w) for name, w in recipe.losses.items() if w]
 
         find = cache(self._find)
         tasks, held, self.sets = {}, {}, {}
         for name, settings in recipe.tasks.items():
             with naming(f"tasks.{name}"):
-                trained, held[name] = find(settings.photos, settings.pairs)
+                trained, held[name] = find(*recipe.data_of(settings))
                 tasks[name] = _task(settings, trained)
         for name, wanted in recipe.validation.items():
             with naming(f"validation.{name}"):
@@ -52,6 +63,8 @@ class Restoration:
         self.source = PatchSource(
             self.library, [*tasks.values()], recipe.seed, recipe.scale, channels
         )
+        if self.branch:
+            self.source = replace(self.source, fixes=self.branch.fixes, whole=self.branch.whole)
         self.patches = {
             name: replace(self.source, tasks=[replace(task, pairs=held[name])], seed=0).batch(
                 0, range(_HELD_PATCHES), _HELD_PATCHES, _HELD_SIZE // recipe.scale
@@ -60,16 +73,26 @@ class Restoration:
             if held[name]
         }
 
-    def loss(self, output: Tensor, target: Tensor) -> Tensor:
-        return torch.stack([weight * loss(output, target) for loss, weight in self.weighted]).sum()
+    def loss(self, run: Run, *batch: Tensor) -> Tensor:
+        damaged, clean, asked, present = batch
+        terms = []
+        if self.branch:
+            restored, odds = run(damaged, asked)
+            truth = present[:, -odds.shape[1] :]
+            terms.append(F.binary_cross_entropy_with_logits(odds.float(), truth))
+        else:
+            restored = run(damaged)
+        terms += [weight * loss(restored.float(), clean) for loss, weight in self.weighted]
+        return torch.stack(terms).sum()
 
     def validate(self, network: nn.Module, precision: torch.dtype) -> Measures:
-        restorer, measures = self._restorer(network, precision), {}
-        for name, (damaged, clean) in self.patches.items():
-            psnr, ssim = Protocol().score(restorer(damaged).clamp(0, 1), clean)
+        restore, measures = self._patch_restorer(network, precision), {}
+        for name, patches in self.patches.items():
+            psnr, ssim = Protocol().score(restore(patches).clamp(0, 1), patches.clean)
             measures[name] = {"psnr": psnr, "ssim": ssim}
         for name, wanted in self.recipe.validation.items():
             protocol = choose_protocol(wanted.protocol, border=wanted.border)
+            restorer = self._restorer(network, precision, wanted.fix or None)
             scores = score_pairs(
                 self.sets[name], restorer, protocol, wanted.degrade, 0, self.recipe.scale
             )
@@ -81,27 +104,36 @@ class Restoration:
         if self.patches:
             each = -(-_SAMPLES // len(self.patches))
             sides = zip(*self.patches.values(), strict=True)
-            damaged, clean = (torch.cat([batch[:each] for batch in side]) for side in sides)
+            shown = Patches(*(torch.cat([batch[:each] for batch in side]) for side in sides))
         else:
-            damaged, clean = self.source.batch(
-                0, range(_SAMPLES), _SAMPLES, self.recipe.stages[0].size
-            )
-        rows = (
-            ops.enlarge(damaged, self.recipe.scale),
-            self._restorer(network, precision)(damaged),
-            clean,
-        )
+            shown = self.source.batch(0, range(_SAMPLES), _SAMPLES, self.recipe.stages[0].size)
+        restored = self._patch_restorer(network, precision)(shown)
+        rows = (ops.enlarge(shown.damaged, self.recipe.scale), restored, shown.clean)
         return torch.cat([torch.cat(list(row), 2) for row in rows], 1).clamp(0, 1)
 
-    def _restorer(self, network: nn.Module, precision: torch.dtype) -> Restorer:
+    def _patch_restorer(
+        self, network: nn.Module, precision: torch.dtype
+    ) -> Callable[[Patches], Tensor]:
+        if self.branch is None:
+            restorer = self._restorer(network, precision)
+            return lambda patches: restorer(patches.damaged)
+        # A branch is told what to fix, so that it is scored apart from the other.
+        pupil, device = self.branch(network), next(network.parameters()).device
+
+        @torch.no_grad()
+        def restore(patches: Patches) -> Tensor:
+            restored: Tensor = pupil(patches.damaged.to(device), patches.asked.to(device))[0]
+            return restored.cpu()
+
+        return restore
+
+    def _restorer(self, network: nn.Module, precision: torch.dtype, fix: Fix = None) -> Restorer:
         # As `eval` would run it, unless the run was told to keep to float32.
         wanted = precision if precision == torch.float32 else None
         device = next(network.parameters()).device
-        return Restorer(network, device=device, precision=wanted, scale=self.recipe.scale)
+        return Restorer(network, fix=fix, device=device, precision=wanted, scale=self.recipe.scale)
 
     def _find(self, photos: Path | None, pairs: Path | None) -> tuple[list[Pair], list[Pair]]:
-        if not (photos or pairs):
-            photos, pairs = self.recipe.photos, self.recipe.pairs
         found = pairing.find_pairs(pairs) if pairs else pairing.clean_side(photos or Path())
         return split(found, [pair.clean.name for pair in found], self.recipe.hold_out)
 
@@ -123,6 +155,8 @@ class Restoration:
             ]:
                 raise UsageError(f"{place}: the sizes do not fit for {some_of(odd)}")
         for name, wanted in self.recipe.validation.items():
+            if wanted.fix and self.branch is None:
+                raise UsageError(f"validation.{name}: fix is for a recipe that has a branch")
             if wanted.degrade is not None and Chain(wanted.degrade).scale != self.recipe.scale:
                 raise UsageError(
                     f"validation.{name}: its damage must shrink by {self.recipe.scale}"
@@ -143,6 +177,10 @@ def _task(settings: TaskSettings, pairs: list[Pair]) -> Task:
         pairs,
         Chain(settings.damage, settings.clip),
         zoom=(min(settings.zoom), max(settings.zoom)),
+        resize=(min(settings.resize), max(settings.resize)),
+        afterwards=Chain(settings.afterwards, settings.clip),
         overlays=[overlay.clean for overlay in shuffled],
-        **settings.model_dump(include={"weight", "grey", "vivid", "muted", "candidates"}),
+        **settings.model_dump(
+            include={"weight", "grey", "vivid", "muted", "drawn", "candidates", "shows"}
+        ),
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from unweather import checkpoints
 from unweather.checkpoints.models import Checkpoint
@@ -37,12 +37,17 @@ class State:
         self.step = 0
         self.history: list[dict[str, Any]] = []
 
+    def shares(self) -> Tensor:
+        """For this step: of the full learning rate, and of the new weights in the average."""
+        # A shorter memory at first, or the random start would linger.
+        memory = min(self.recipe.average, (self.step + 1) / (self.step + 10))
+        return torch.tensor([self.recipe.rate_at(self.step), 1 - memory])
+
     @torch.no_grad()
-    def update(self) -> None:
-        self.optimizer.step(self.recipe.rate_at(self.step))
+    def update(self, shares: Tensor) -> None:
+        rate, share = shares
+        self.optimizer.step(rate)
         if self.result is not self.network:
-            # A shorter memory at first, or the random start would linger.
-            share = 1 - min(self.recipe.average, (self.step + 1) / (self.step + 10))
             for mean, value in zip(
                 self.result.parameters(), self.network.parameters(), strict=True
             ):
@@ -67,7 +72,7 @@ class State:
         weights, extras, metadata = saved
         raw = {key.removeprefix(_RAW): extras[key] for key in extras if key.startswith(_RAW)}
         try:
-            if not checkpoints.describe(self.network).items() <= metadata.items():
+            if not checkpoints.describes(metadata, self.network):
                 raise RuntimeError("its description differs")
             checkpoints.inner_network(self.result).load_state_dict(weights)
             checkpoints.inner_network(self.network).load_state_dict(raw or weights)
@@ -100,8 +105,12 @@ def find_checkpoint(output: Path) -> Checkpoint | None:
     return saved if saved.metadata["step"] != "0" else None
 
 
+def recipe_in(saved: Checkpoint) -> Recipe:
+    return Recipe.model_validate_json(saved.metadata["recipe"])
+
+
 def edits_since(saved: Checkpoint, recipe: Recipe, data: str) -> list[str]:
-    before = Recipe.model_validate_json(saved.metadata["recipe"])
+    before = recipe_in(saved)
     old, new = (each.model_dump(mode="json", exclude={*_HARMLESS}) for each in (before, recipe))
     return _changes(old | {"pictures": saved.metadata["data"]}, new | {"pictures": data})
 

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 from statistics import fmean
 
@@ -12,8 +12,10 @@ from torch import nn
 
 from unweather import hardware
 from unweather.checkpoints import inner_network, save_model
+from unweather.checkpoints.models import Checkpoint
 from unweather.errors import UnweatherError, UsageError
-from unweather.models import FcaNet, contract_of
+from unweather.inject.files import attach_described, describe_hog
+from unweather.models import FcaNet, PriorNet, contract_of
 from unweather.storage import remove_partial_files
 from unweather.training.batches import batches
 from unweather.training.classification import Classification
@@ -45,10 +47,14 @@ def train(
         precision: bfloat16 is mixed precision, the default for priornet where it is native.
         progress: Called with the number of steps that are done.
     """
-    with joined(hardware.choose_device(device)) as processes, _own_random_numbers(processes):
+    with (
+        joined(hardware.choose_device(device)) as processes,
+        _own_random_numbers(processes),
+        _fastest_convolutions(),
+    ):
         _check_batches(recipe, processes)
         saved = processes.from_first(lambda: find_checkpoint(recipe.output))
-        problem = build_problem(recipe, network)
+        problem = build_problem(recipe, network, saved)
         contract = contract_of(problem.network)
         exact = contract.exact and precision is None and recipe.classes is None
         dtype = hardware.choose_precision(processes.device, "float32" if exact else precision)
@@ -77,6 +83,10 @@ def _hand_back(trained: nn.Module, given: nn.Module) -> None:
     if isinstance(trained, FcaNet) and isinstance(given, FcaNet):  # it may know other classes now
         given.config = trained.config
         given.classifier = trained.classifier.to(given.classifier.weight).requires_grad_()
+    if isinstance(trained, PriorNet) and isinstance(given, PriorNet) and not trained.surveyor:
+        given.drop_global_branch()
+    if describe_hog(trained) != describe_hog(given):
+        attach_described(given, describe_hog(trained))
     given.load_state_dict(trained.state_dict())
 
 
@@ -87,9 +97,11 @@ def _check_batches(recipe: Recipe, processes: Processes) -> None:
         raise UsageError(f"a batch must hold at least {least}, because {why}")
 
 
-def build_problem(recipe: Recipe, network: nn.Module | None = None) -> Problem:
+def build_problem(
+    recipe: Recipe, network: nn.Module | None = None, saved: Checkpoint | None = None
+) -> Problem:
     """Checks the network and all the data, and writes nothing."""
-    return (Restoration if recipe.classes is None else Classification)(recipe, network)
+    return (Restoration if recipe.classes is None else Classification)(recipe, network, saved)
 
 
 def _own_random_numbers(processes: Processes) -> AbstractContextManager[object]:
@@ -97,6 +109,18 @@ def _own_random_numbers(processes: Processes) -> AbstractContextManager[object]:
         devices=[processes.device] if processes.device.type == "cuda" else []
     )
     return forked
+
+
+@contextmanager
+def _fastest_convolutions() -> Iterator[None]:
+    """Shapes repeat, so cuDNN may time its kernels, unless results are to be the same each run."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.benchmark
+    cudnn.benchmark = not (cudnn.deterministic or torch.are_deterministic_algorithms_enabled())
+    try:
+        yield
+    finally:
+        cudnn.benchmark = before
 
 
 def _prepare_output(state: State, problem: Problem) -> None:
@@ -118,9 +142,9 @@ def _run(learner: Learner, journal: Journal | None, progress: Callable[[int], No
             last["validation"] = problem.validate(state.result, learner.precision)
             state.save()
         journal.write_log(state.history)
-    for inputs, targets in batches(problem.source, recipe, learner.processes, state.step):
+    for batch in batches(problem.source, recipe, learner.processes, state.step):
         waited += time.monotonic() - asked
-        loss = learner.learn(inputs, targets)
+        loss = learner.learn(batch)
         seconds += time.monotonic() - asked
         bad_steps = 0 if loss is not None else bad_steps + 1
         if loss is not None:

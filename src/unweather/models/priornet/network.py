@@ -1,9 +1,10 @@
-"""The shipped network: a U-Net with dense convolutions on large maps and attention on small ones.
+"""A U-Net with dense convolutions on large maps and attention on small ones.
 
-Nothing in it looks at the whole image, so tiles that overlap by its reach give the untiled result.
+The U-Net never looks at the whole image, so tiles that overlap by its reach, and share a `Survey`,
+give the untiled result.
 """
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import cast
 
 import torch
@@ -11,78 +12,19 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unweather import ops
+from unweather.errors import UsageError
+from unweather.fixes import LOCAL_FIXES, Fix, parse_fixes
 from unweather.layers import HogAttention, ResidualBlock
 from unweather.layers.parts import ChannelNorm
-from unweather.models.contract import Contract
+from unweather.models.priornet.config import PriorNetConfig
+from unweather.models.priornet.survey import Surveyor, picker
 
 # Damage is small beside the picture. These bring the features and the correction to unit scale.
 _INPUT_GAIN = 4.0
 _OUTPUT_GAIN = 1 / 4
 # A constant in place of each image's own mean, which would differ from tile to tile.
 _TYPICAL_ENERGY = 0.02
-_HOG_REACH = 4
 _BAND_PIXELS = 8192
-
-
-@dataclass(frozen=True)
-class PriorNetConfig:
-    """One entry for each level. The first is at half resolution, and each halves the last.
-
-    Attributes:
-        widths: Channels. Multiples of 16 run fastest.
-        encoder_blocks: Residual blocks before the levels below and the level's attention.
-        decoder_blocks: Residual blocks after them.
-        windows: The side of the attention windows, or 0 for no attention.
-        heads: Attention heads, at every level that has them.
-        bins: Orientations in the histogram.
-        clipped: It is trained on values from 0 to 1 alone, and not on unclipped noise.
-    """
-
-    widths: tuple[int, ...] = (48, 96, 128)
-    encoder_blocks: tuple[int, ...] = (1, 1, 1)
-    decoder_blocks: tuple[int, ...] = (1, 2, 1)
-    windows: tuple[int, ...] = (0, 8, 4)
-    heads: int = 2
-    bins: int = 8
-    clipped: bool = True
-
-    def __post_init__(self) -> None:
-        per_level = (self.widths, self.encoder_blocks, self.decoder_blocks, self.windows)
-        if not self.widths or len({len(values) for values in per_level}) > 1:
-            raise ValueError("widths, the blocks and windows need one entry for each level")
-        if min(*self.widths, self.heads, self.bins) < 1 or min(map(min, per_level)) < 0:
-            raise ValueError("widths, heads and bins must be positive, and nothing negative")
-        if any(window & (window - 1) for window in self.windows):
-            raise ValueError("each window must be 0 or a power of two")
-
-    @property
-    def contract(self) -> Contract:
-        levels = range(len(self.widths))
-        multiple = max((2 << level) * max(1, self.windows[level]) for level in levels)
-        # Walk back from the output, growing the margin that each step needs around a tile.
-        margin, guide_scale, guide_margin = 2, 0, 0
-        for level in levels:
-            scale = 2 << level
-            margin = _round_up(margin, scale) + 2 * scale * self.decoder_blocks[level]
-            if self.windows[level]:
-                margin = _round_up(margin, scale * self.windows[level])
-                guide_scale, guide_margin = guide_scale or scale, margin
-        margin += sum(2 * (2 << level) * self.encoder_blocks[level] for level in levels)
-        reach = max(margin + 2, guide_margin + _HOG_REACH * guide_scale)
-        values = 12 + 3 * max(width // 4 ** (level + 1) for level, width in enumerate(self.widths))
-        return Contract(
-            multiple,
-            _round_up(reach, multiple),
-            values,
-            clipped=self.clipped,
-            exact=False,
-            channels_last=True,
-            float32_images=True,
-        )
-
-
-def _round_up(value: int, multiple: int) -> int:
-    return value + -value % multiple
 
 
 class _Level(nn.Module):
@@ -95,7 +37,11 @@ class _Level(nn.Module):
             nn.ModuleList(ResidualBlock(width) for _ in range(counts[index]))
             for counts in (config.encoder_blocks, config.decoder_blocks)
         )
-        self.attention = HogAttention(width, config.heads, window, config.bins) if window else None
+        self.attention = (
+            HogAttention(width, config.heads, window, config.bins, form=config.form)
+            if window
+            else None
+        )
         self.norm = ChannelNorm(width) if window else nn.Identity()
         if index + 1 < len(config.widths):
             self.down = nn.Conv2d(width, config.widths[index + 1], 2, stride=2)
@@ -137,8 +83,20 @@ def _add_blocks(x: Tensor, blocks: Tensor, gain: float = 1.0) -> Tensor:
     return total.transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
 
 
+def _condition(x: Tensor, gates: Tensor, table: Tensor) -> Tensor:
+    """Nothing changes while every gate is open. In inference this writes over x."""
+    gain, offset = ((1 - gates).to(table.dtype) @ table).to(x.dtype)[..., None, None].chunk(2, 1)
+    if torch.is_grad_enabled():
+        return torch.addcmul(offset, x, 1 + gain)
+    return x.mul_(1 + gain).add_(offset)
+
+
 class PriorNet(nn.Module):
-    """Maps damaged (B, 3, H, W) in [0, 1], of any size, to the restored image."""
+    """Maps damaged (B, 3, H, W) in [0, 1], of any size, to the restored image.
+
+    The global branch, `surveyor`, finds what is wrong with the whole picture and corrects its
+    colours. The local branch then repairs what was found.
+    """
 
     def __init__(self, config: PriorNetConfig) -> None:
         super().__init__()
@@ -151,21 +109,47 @@ class PriorNet(nn.Module):
         with torch.no_grad():
             for parameter in self.head.parameters():
                 parameter.mul_(0.01)
+        self.surveyor: Surveyor | None = None
+        # For each level, a gain and an offset for each channel, from the gates that are shut.
+        self.conditions = nn.ParameterList()
+        if config.global_width:
+            self.surveyor = Surveyor(
+                config.global_width, config.global_attention, config.thresholds
+            )
+            self.conditions.extend(torch.zeros(len(LOCAL_FIXES), 2 * w) for w in config.widths)
 
-    def forward(self, image: Tensor) -> Tensor:
+    def forward(self, image: Tensor, fix: Fix = None) -> Tensor:
+        """`fix` names what may be repaired: by default, all but `dark`."""
+        if self.surveyor is None:
+            if fix is not None:
+                raise UsageError("these weights cannot be told what to fix")
+            return self.repair(image)
+        survey = self.surveyor(picker(image), *image.shape[2:], parse_fixes(fix))
+        image = survey.recolour(image)
+        return self.repair(image, survey.gates) if survey.repairs else image
+
+    def drop_global_branch(self) -> None:
+        """Leave the local branch alone, which then repairs all that it knows of."""
+        self.config = replace(self.config, global_width=0)
+        self.surveyor, self.conditions = None, nn.ParameterList()
+
+    def repair(self, image: Tensor, gates: Tensor | None = None) -> Tensor:
+        """The local branch. `gates` (B, 5) say from 0 to 1 how far to make each local fix."""
         height, width = image.shape[2:]
         image = ops.pad_to_multiple(image, self.contract.multiple)
         image = image.contiguous(memory_format=torch.channels_last)
-        correction = self.head(self._local_branch(image)).permute(0, 2, 3, 1)
+        correction = self.head(self._local_branch(image, gates)).permute(0, 2, 3, 1)
         return _add_blocks(image, correction, _OUTPUT_GAIN)[:, :, :height, :width]
 
-    def _local_branch(self, image: Tensor) -> Tensor:
+    def _local_branch(self, image: Tensor, gates: Tensor | None) -> Tensor:
         # One name for all the maps, so that each is freed as soon as it has been used.
         x: Tensor = _as_blocks(image).flatten(3).permute(0, 3, 1, 2)
         # The image may be more precise than the weights: only the correction is then rounded.
         x = self.stem((x - 0.5).mul_(_INPUT_GAIN).to(self.stem.weight.dtype))
         levels, skips = cast(list[_Level], list(self.levels)), []
-        for level in levels:
+        for index, level in enumerate(levels):
+            if gates is not None:
+                x = _condition(x, gates, self.conditions[index])
             for block in level.encoder:
                 x = block(x)
             if level is not levels[-1]:
@@ -185,11 +169,11 @@ class PriorNet(nn.Module):
         """For each level: computed at the first that has attention, and pooled from there on."""
         histogram: Tensor | None = None
         histograms = []
-        for index, window in enumerate(self.config.windows):
+        for index, level in enumerate(cast(list[_Level], list(self.levels))):
             if histogram is not None:
                 histogram = F.avg_pool2d(histogram, 2)
-            elif window:
+            elif level.attention is not None and level.attention.prior is not None:
                 guide = F.avg_pool2d(image.detach(), 2 << index)
-                histogram = ops.hog(guide, self.config.bins, _TYPICAL_ENERGY)
+                histogram = level.attention.prior.describe(guide, _TYPICAL_ENERGY)
             histograms.append(histogram)
         return histograms

@@ -1,0 +1,103 @@
+"""The image that guides a forward pass, and its codes at each scale, computed once."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from unweather import ops
+from unweather.inject.hosts import Size
+from unweather.layers import HogBias
+
+# Where a token stands for a large patch, edges are found this much finer than the tokens.
+_FINER = 4
+
+
+class Guide:
+    def __init__(self, image: Tensor, given: bool = False) -> None:
+        self.image, self.given = image.detach(), given
+        self._codes: dict[tuple[str, int, Size], Tensor] = {}
+
+    def codes(self, prior: HogBias, grid: Size, patch: Size | None) -> Tensor:
+        """(B, H, W, channels)."""
+        if torch.compiler.is_compiling():  # it merges equal work by itself
+            return self._describe(prior, grid, patch)
+        if (key := (prior.form, prior.bins, grid)) not in self._codes:
+            self._codes[key] = self._describe(prior, grid, patch)
+        return self._codes[key]
+
+    def _describe(self, prior: HogBias, grid: Size, patch: Size | None) -> Tensor:
+        grey = ops.precise(self.image).mean(1, keepdim=True)
+        if patch:
+            grey = grey[..., : grid[0] * patch[0], : grid[1] * patch[1]]
+        else:
+            grey = _padded_like_host(grey, grid, prior.window or 1)
+        finer = _FINER if grey.shape[2] >= 2 * _FINER * grid[0] else 1
+        codes = prior.describe(F.adaptive_avg_pool2d(grey, (finer * grid[0], finer * grid[1])))
+        return F.avg_pool2d(codes, finer).permute(0, 2, 3, 1).contiguous()
+
+
+def _padded_like_host(image: Tensor, grid: Size, window: int) -> Tensor:
+    """Hosts pad below and to the right, and then halve their maps any number of times."""
+    (height, width), (rows, columns), stride = image.shape[2:], grid, 1
+    in_step = height % rows == 0 or (rows % height == 0 and height >= window)
+    if in_step and height * columns == width * rows:
+        return image
+    while stride * rows < height or stride * columns < width:
+        stride *= 2
+    missing = (0, stride * columns - width, 0, stride * rows - height)
+    return F.pad(
+        image, missing, "reflect" if missing[1] < width and missing[3] < height else "replicate"
+    )
+
+
+class _Current(threading.local):
+    def __init__(self) -> None:
+        self.guide: Guide | None = None
+
+
+current = _Current()
+
+
+@contextmanager
+def guided_by(image: Tensor) -> Iterator[None]:
+    """Guide the prior by this (B, C, H, W), whatever the model or a part of it is called with."""
+    before, current.guide = current.guide, Guide(image, given=True)
+    try:
+        yield
+    finally:
+        current.guide = before
+
+
+def call_guided(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a model with the first of its arguments that is a batch of images as the guide."""
+    before = guide = current.guide
+    if guide is None or not guide.given:
+        images = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor) and x.dim() == 4]
+        guide = Guide(images[0]) if images else before
+    current.guide = guide
+    try:
+        result = forward(*args, **kwargs)
+    finally:
+        current.guide = before
+    if guide is not None and not torch.compiler.is_compiling():
+        for output in tree_leaves(result):
+            if isinstance(output, Tensor) and output.grad_fn is not None:
+                output.register_hook(lambda _: _return_to(guide))
+    return result
+
+
+def _return_to(guide: Guide) -> None:
+    """Checkpointed layers run again in the backward pass, and need the guide of their own call."""
+    state = vars(current)  # the pass may end in another thread
+    before, state["guide"] = state["guide"], guide
+
+    def leave() -> None:
+        state["guide"] = before if before is not None and before.given else None
+
+    torch.autograd.Variable._execution_engine.queue_callback(leave)

@@ -1,0 +1,102 @@
+"""The attention layers that are known, and how their tokens lie in the picture."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from unweather.layers.swin import WindowAttention
+
+Size = tuple[int, int]
+
+
+class Layout(NamedTuple):
+    """Of a module that makes its attention by `softmax` or `scaled_dot_product_attention`.
+
+    Tokens are in row order. Any that come before the grid, such as a class token, get no bias.
+    Windows are cut as `unweather.layers.windows.Windows` describes, which is how Swin cuts them.
+
+    Attributes:
+        window: The side of the windows, or None if every token attends to all.
+        grid: The tokens' height and width, or a function that finds them in the module's arguments.
+        patch: Or else, the side in pixels of the piece of the image that each token stands for.
+    """
+
+    heads: int
+    window: int | None = None
+    shift: int = 0
+    grid: Size | Callable[..., Sequence[int]] | None = None
+    patch: int | Size | None = None
+
+
+Host = Callable[[nn.Module], Layout | None]
+"""Gives the layout of a module that it knows."""
+
+
+def find_layers(model: nn.Module, hosts: Sequence[Host]) -> dict[str, Layout]:
+    """By name, in the model's order. The first host to know a module has it, and all inside it."""
+    known = (*hosts, _ours, _swin, _swin2sr, _multihead)
+
+    def visit(name: str, module: nn.Module, patch: Any) -> Iterator[tuple[str, Layout]]:
+        if type(module).__name__ in ("ViTModel", "DeiTModel"):
+            patch = module.get_submodule("embeddings.patch_embeddings").patch_size
+        layouts = (host(module) for host in (*known, partial(_vit, patch=patch)))
+        if layout := next(filter(None, layouts), None):
+            yield name, layout
+            return
+        for part, child in module.named_children():
+            # A decoder's second attention looks at other tokens, which lie on no grid of its own.
+            if not (isinstance(module, nn.TransformerDecoderLayer) and part == "multihead_attn"):
+                yield from visit(f"{name}.{part}".lstrip("."), child, patch)
+
+    return dict(visit("", model, None))
+
+
+def _ours(layer: nn.Module) -> Layout | None:
+    if not isinstance(layer, WindowAttention):
+        return None
+    return Layout(layer.heads, layer.window, layer.shift, _size_of_map)
+
+
+def _swin(layer: Any) -> Layout | None:
+    """SwinIR's block, and those that were copied from it or from the first Swin."""
+    heads = getattr(getattr(layer, "attn", None), "num_heads", None)
+    window, shift = (getattr(layer, name, None) for name in ("window_size", "shift_size"))
+    if not (isinstance(heads, int) and isinstance(window, int) and isinstance(shift, int)):
+        return None
+    grid = _argument(layer, "x_size") or getattr(layer, "input_resolution", None)
+    return Layout(heads, window, shift, grid)
+
+
+def _swin2sr(layer: Any) -> Layout | None:
+    if type(layer).__name__ != "Swin2SRLayer":
+        return None
+    heads, grid = layer.attention.self.num_attention_heads, _argument(layer, "input_dimensions")
+    return Layout(heads, layer.window_size, layer.shift_size, grid)
+
+
+def _vit(layer: Any, patch: Size | None) -> Layout | None:
+    """Hugging Face has moved the heads from one of these modules to the other."""
+    attends = type(layer).__name__.endswith("Attention") and hasattr(layer, "num_attention_heads")
+    if not attends or not type(layer).__name__.startswith(("ViT", "DeiT")):
+        return None
+    return Layout(layer.num_attention_heads, patch=patch)
+
+
+def _multihead(layer: nn.Module) -> Layout | None:
+    return Layout(layer.num_heads) if isinstance(layer, nn.MultiheadAttention) else None
+
+
+def _size_of_map(x: Tensor) -> Sequence[int]:
+    return x.shape[1:3]
+
+
+def _argument(layer: nn.Module, name: str) -> Callable[..., Any] | None:
+    names = list(inspect.signature(layer.forward).parameters)
+    return partial(_take, name, names.index(name)) if name in names else None
+
+
+def _take(name: str, place: int, /, *args: Any, **kwargs: Any) -> Any:
+    return kwargs[name] if name in kwargs else args[place]

@@ -1,0 +1,132 @@
+"""The global branch: what is wrong with a whole picture, from a fixed number of its pixels."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from unweather import ops
+from unweather.fixes import COLOUR_FIXES, LOCAL_FIXES
+from unweather.models.priornet.colour import THUMBNAIL, Brightening, ColourNet, Dehazing, place_of
+from unweather.models.priornet.detector import FOUND_IN_SAMPLES, Detector
+
+Pick = Callable[[Tensor, Tensor], Tensor]
+"""Gives those rows and columns of a picture, as (B, 3, rows, columns) in at least float32."""
+
+DETECTED = (*FOUND_IN_SAMPLES, *COLOUR_FIXES)
+"""These are repaired only where they are found. The local branch judges the rest for itself."""
+
+_POINTS = 4  # along each side of a thumbnail's pixel
+_SAMPLE, _SAMPLES = 128, 4  # the side of a sample, and the most along each side of the picture
+_STEEPNESS = 3.0
+_SHUT = 1e-3
+
+
+@dataclass(frozen=True)
+class Survey:
+    """All that the tiles of a batch of pictures share.
+
+    Attributes:
+        found: For each fix that was asked for, how far to make it: (B,) from 0 to 1.
+        top, left: The corner of the tile that it is applied to.
+    """
+
+    height: int
+    width: int
+    found: dict[str, Tensor]
+    brightening: Brightening | None = None
+    dehazing: Dehazing | None = None
+    top: int = 0
+    left: int = 0
+
+    @property
+    def repairs(self) -> bool:
+        return any(name in self.found for name in LOCAL_FIXES)
+
+    @property
+    def recolours(self) -> bool:
+        return any(name in self.found for name in COLOUR_FIXES)
+
+    @property
+    def gates(self) -> Tensor:
+        """For the local branch: (B, 5)."""
+        shut = torch.zeros_like(next(iter(self.found.values())))
+        return torch.stack([self.found.get(name, shut) for name in LOCAL_FIXES], 1)
+
+    def at(self, top: int, left: int) -> "Survey":
+        return replace(self, top=top, left=left)
+
+    def recolour(self, tile: Tensor) -> Tensor:
+        """The tile with haze and darkness undone."""
+        place = place_of(tile, self.top, self.left, self.height, self.width)
+        for name, transform in (("dark", self.brightening), ("haze", self.dehazing)):
+            if transform is not None and name in self.found:
+                changed = transform(tile, place, self.found[name][:, None, None, None])
+                # The local branch knows values from 0 to 1. What was beyond them stays there.
+                tile = changed.clamp(tile.clamp(max=0), tile.clamp(min=1)).to(tile.dtype)
+        return tile
+
+    def without_shut_gates(self) -> "Survey":
+        """What was not found then costs no time, and changes no bit."""
+        found = {name: gate for name, gate in self.found.items() if gate.max() > _SHUT}
+        return replace(self, found=found)
+
+
+class Surveyor(nn.Module):
+    def __init__(self, width: int, attention: Sequence[str], thresholds: Sequence[float]) -> None:
+        super().__init__()
+        self.detector = Detector(width)
+        self.colour = ColourNet(width, attention)
+        self.thresholds = dict(zip(DETECTED, thresholds, strict=True))
+
+    def forward(self, pick: Pick, height: int, width: int, fixes: Sequence[str]) -> Survey:
+        thumbnail = F.avg_pool2d(pick(_points(height), _points(width)), _POINTS).clamp(0, 1)
+        found = {name: thumbnail.new_ones(len(thumbnail)) for name in fixes if name not in DETECTED}
+        if any(name in fixes for name in FOUND_IN_SAMPLES):
+            odds = self.sample_odds(pick, height, width)
+            found |= {name: self._gate(name, odds[name]) for name in odds if name in fixes}
+        survey = Survey(height, width, found)
+        if "dark" in fixes:
+            reading = self.colour(thumbnail)
+            found["dark"] = self._gate("dark", reading.odds[:, 1])
+            survey = replace(survey, brightening=reading.brightening)
+            thumbnail = replace(survey, height=THUMBNAIL, width=THUMBNAIL).recolour(thumbnail)
+        if "haze" in fixes:
+            reading = self.colour(thumbnail)
+            found["haze"] = self._gate("haze", reading.odds[:, 0])
+            survey = replace(survey, dehazing=reading.dehazing)
+        return survey
+
+    def sample_odds(self, pick: Pick, height: int, width: int) -> dict[str, Tensor]:
+        """The log-odds of blur, rain and snow, from samples that are spread over the picture."""
+        rows, columns = _runs(height), _runs(width)
+        mosaic = pick(rows.flatten(), columns.flatten()).clamp(0, 1)
+        grid = mosaic.unflatten(3, columns.shape).unflatten(2, rows.shape)
+        samples = ops.pad_to_multiple(grid.permute(0, 2, 4, 1, 3, 5).flatten(0, 2), 16)
+        odds = ops.precise(self.detector(samples)).unflatten(0, (len(mosaic), -1))
+        return dict(zip(FOUND_IN_SAMPLES, odds.mean(1).unbind(1), strict=True))
+
+    def _gate(self, name: str, odds: Tensor) -> Tensor:
+        return (_STEEPNESS * (odds - self.thresholds[name])).sigmoid()
+
+
+def picker(images: Tensor) -> Pick:
+    def pick(rows: Tensor, columns: Tensor) -> Tensor:
+        return ops.precise(images[:, :, rows.to(images.device)[:, None], columns.to(images.device)])
+
+    return pick
+
+
+def _points(length: int) -> Tensor:
+    count = _POINTS * THUMBNAIL
+    return (2 * torch.arange(count) + 1) * length // (2 * count)
+
+
+def _runs(length: int) -> Tensor:
+    """The places along one side that the samples cover: (samples, side)."""
+    side = min(length, _SAMPLE)
+    count = min(length // side, _SAMPLES)
+    starts = (2 * torch.arange(count) + 1) * length // (2 * count) - side // 2
+    return starts.clamp(0, length - side)[:, None] + torch.arange(side)

@@ -1,0 +1,56 @@
+"""Teaching one branch of a priornet, with labels that say what each picture suffers from."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from unweather.errors import UsageError
+from unweather.fixes import COLOUR_FIXES, LOCAL_FIXES
+from unweather.models import PriorNet
+from unweather.models.priornet.colour import place_of
+
+
+class Branch(nn.Module, ABC):
+    """Maps pictures and the fixes that are asked for to the results, and to the log-odds of the
+    last of `fixes`, as many as it can detect. The rest of the network is frozen.
+    """
+
+    fixes: ClassVar[tuple[str, ...]]
+    whole: ClassVar[bool]
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        if not isinstance(network, PriorNet) or network.surveyor is None:
+            raise UsageError("branch needs a priornet whose global_width is above 0")
+        self.network, self.surveyor = network, network.surveyor
+
+    def freeze_the_rest(self) -> None:
+        self.network.requires_grad_(not self.whole)
+        self.surveyor.colour.requires_grad_(self.whole)
+
+    @abstractmethod
+    def forward(self, images: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]: ...
+
+
+class LocalBranch(Branch):
+    """The detector learns from the same patches."""
+
+    fixes, whole = LOCAL_FIXES, False
+
+    def forward(self, images: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
+        return self.network.repair(images, asked), self.surveyor.detector(images)
+
+
+class ColourBranch(Branch):
+    fixes, whole = COLOUR_FIXES, True
+
+    def forward(self, images: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
+        reading, place = self.surveyor.colour(images), place_of(images, 0, 0, *images.shape[2:])
+        hazy, dark = asked[..., None, None].chunk(2, 1)
+        # Each transform was read from the picture as it is, so each is applied to that.
+        change = reading.dehazing(images, place, hazy * (1 - dark)) - images
+        return reading.brightening(images, place, dark) + change, reading.odds
+
+
+BRANCHES: dict[str, type[Branch]] = {"local": LocalBranch, "colour": ColourBranch}
