@@ -29,7 +29,7 @@ def bias_by_the_formula(prior, codes, i, j):
         return prior.gain * codes[j][-1] * (shares @ codes.new_tensor(sines))
     cos, sin = apart * math.cos(2 * angle), apart * math.sin(2 * angle)
     shapes = [cos * distance / 3, sin * distance / 3, cos, sin, distance / 3, 1 / max(1, distance)]
-    return 20 * prior.mixture @ codes.new_tensor(shapes) @ codes[i]
+    return 5 * prior.mixture @ codes.new_tensor(shapes) @ codes[i]
 
 
 def by_the_formula(layer, x, image):

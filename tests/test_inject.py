@@ -11,9 +11,10 @@ from torch import nn
 
 import unweather
 from unweather import inject
-from unweather.layers import HogAttention, global_attention
+from unweather.inject import interception
+from unweather.layers import HogAttention, global_attention, swin
 from unweather.layers.hog_bias import FORMS
-from unweather.layers.swin import WindowAttention
+from unweather.layers.swin import SwinBlock
 
 every_host = pytest.mark.parametrize("host", HOSTS)
 
@@ -123,13 +124,26 @@ def test_a_copy_has_a_prior_of_its_own(host):
 @pytest.mark.parametrize(("shift", "size"), [(0, (8, 8)), (1, (8, 12)), (3, (7, 10))])
 def test_the_prior_is_shifted_cut_and_masked_as_the_tokens_are(form, shift, size):
     ours = randomised(HogAttention(8, 2, 4, shift=shift, form=form), 0.3).double()
-    host = WindowAttention(8, 2, 4, shift).double()
-    host.qkv, host.project = ours.qkv, ours.project
+    host = SwinBlock(8, 2, 4, shift, 1).double()
+    host.qkv, host.project, host.norm = ours.qkv, ours.project, nn.Identity()
+    host.feed_forward[-1] = nn.Threshold(torch.inf, 0)
     unweather.inject_hog(host, form=form)
     host.hog_prior.load_state_dict(ours.prior.state_dict())
     x, image = torch.randn(2, 8, *size).double(), torch.rand(2, 3, *size).double()
     with inject.guided_by(image):
-        torch.testing.assert_close(host(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2), ours(x, image))
+        torch.testing.assert_close(
+            host(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2), x + ours(x, image)
+        )
+
+
+@pytest.mark.parametrize("host", ["window-transformer", "swin-like"])
+def test_inference_a_few_windows_at_a_time_equals_the_whole(host, monkeypatch):
+    for module in (swin, interception):
+        monkeypatch.setattr(module, "_CACHED_SCORES", 2600)
+    model, x = randomised(injected(host)).double(), pictures(torch.float64)
+    with torch.no_grad():
+        in_parts = model(x)
+    torch.testing.assert_close(in_parts, model(x))
 
 
 def test_a_host_that_pads_has_its_guide_padded_alike():
@@ -199,7 +213,7 @@ def test_a_new_host_is_taught_in_a_few_lines():
 def test_layers_are_chosen_by_share_or_by_name_and_are_reported(caplog):
     with caplog.at_level("INFO", "unweather"):
         assert len(unweather.inject_hog(window_transformer(blocks=(6, 6, 6, 6)))) == 16
-    assert "16 of 24 layers: groups.0.blocks.0.attention" in caplog.text
+    assert "16 of 24 layers: groups.0.blocks.0, " in caplog.text
     assert unweather.inject_hog(SwinLike(), ["*.2", "blocks.0"]) == ["blocks.0", "blocks.2"]
 
 

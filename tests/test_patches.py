@@ -85,3 +85,26 @@ def test_the_index_spares_reading_until_a_file_changes(tmp_path):
     save(paths[1], scene(1, 10, 10))
     second.survey(paths, index)
     assert (list(second._cache), second.size(paths[1])) == (paths[1:], (10, 10))
+
+
+def test_damage_that_is_not_asked_for_stays_in_the_target(tmp_path):
+    photos = find_clean(save(tmp_path / "a.png", scene(1)).parent)
+    spoiled = Task(photos, Chain("sharpen+noise:sigma=20,chance=0.5"), resize=(0.7, 1.3), drawn=0.5)
+    patches = source([spoiled], fixes=("noise", "snow")).batch(0, range(300), 300, 16)
+    asked, present = patches.asked[:, 0].bool(), patches.present[:, 0].bool()
+    differs = (patches.damaged - patches.clean).abs().amax((1, 2, 3)) > 0.003
+    assert torch.equal(differs, asked & present)
+    assert 120 < present.sum() < 180
+    assert (present & ~asked).any()
+    assert not patches.present[:, 1].any()
+
+
+def test_scenes_are_whole_upright_and_in_line_with_their_targets(tmp_path):
+    sky = np.broadcast_to(np.linspace(250, 0, 300, dtype=np.uint8)[:, None, None], (300, 500, 3))
+    picture = np.dstack([sky[..., :2], scene(0, 300, 500)[..., 0]])
+    save(tmp_path / "input" / "a.png", picture // 2)
+    save(tmp_path / "target" / "a.png", picture)
+    task = Task(find_pairs(tmp_path), NONE, zoom=(1, 1.3), shows=["dark"])
+    damaged, clean = batch(source([task], fixes=("haze", "dark"), whole=True), 32)
+    assert (clean[:, 0, 0] - clean[:, 0, -1]).min() > 0.6
+    torch.testing.assert_close(2 * damaged, clean, rtol=0, atol=0.015)

@@ -49,6 +49,7 @@ _MODULES = (
     "models",
     "ops",
     "training",
+    "visualize",
 )
 
 

@@ -40,7 +40,6 @@ def test_a_resumed_run_equals_an_unbroken_one(text, changes, recipe, tmp_path):
     assert next(rates) == next(rates)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs SIGKILL and /proc")
 KILLER = """
 import os, signal, sys
 from unweather.cli import main
@@ -60,6 +59,7 @@ main()
 """
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs SIGKILL and /proc")
 def test_a_run_killed_while_it_saves_resumes_to_the_same_bits(recipe, tmp_path):
     recipe.write_text("average = 0.9\n" + OWN.replace("save_every = 10", "save_every = 4"))
     unbroken = train(load_recipe(recipe, output=tmp_path / "unbroken"))

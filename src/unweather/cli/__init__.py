@@ -11,6 +11,7 @@ from unweather.cli.bench import bench
 from unweather.cli.degrade import degrade
 from unweather.cli.evaluate import evaluate
 from unweather.cli.export import export
+from unweather.cli.inspect import inspect
 from unweather.cli.models import models
 from unweather.cli.restore import restore
 from unweather.cli.train import compare, train
@@ -28,6 +29,7 @@ _COMMANDS: dict[str, Callable[..., int | None]] = {
     "eval": evaluate,
     "train": train,
     "compare": compare,
+    "inspect": inspect,
     "export": export,
     "models": models,
     "bench": bench,

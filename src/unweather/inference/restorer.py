@@ -57,14 +57,13 @@ class Restorer:
     ) -> None:
         if not 0 <= strength <= 1:
             raise UsageError(f"strength must be from 0 to 1, not {strength}")
-        self.strength = strength
+        self.strength, self.fixes = strength, parse_fixes(fix)
         self.device = hardware.choose_device(device)
         network = copy_network(model) if isinstance(model, nn.Module) else load_model(model)
         if isinstance(network, FcaNet):
             raise UsageError("FcaNet classifies images and cannot restore them; use another model")
         if fix is not None and surveyor_of(network) is None:
             raise UsageError("these weights repair what they were trained for, so leave fix out")
-        self.fixes = parse_fixes(fix)
         contract = contract_of(network)
         if scale is not None and scale != contract.scale:
             if hasattr(network, "contract") or scale < 1:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from unweather.layers.swin import WindowAttention
+from unweather.layers.swin import SwinBlock
 
 Size = tuple[int, int]
 
@@ -55,7 +55,7 @@ def find_layers(model: nn.Module, hosts: Sequence[Host]) -> dict[str, Layout]:
 
 
 def _ours(layer: nn.Module) -> Layout | None:
-    if not isinstance(layer, WindowAttention):
+    if not isinstance(layer, SwinBlock):
         return None
     return Layout(layer.heads, layer.window, layer.shift, _size_of_map)
 
@@ -89,7 +89,7 @@ def _multihead(layer: nn.Module) -> Layout | None:
     return Layout(layer.num_heads) if isinstance(layer, nn.MultiheadAttention) else None
 
 
-def _size_of_map(x: Tensor) -> Sequence[int]:
+def _size_of_map(x: Tensor, *_: Any, **__: Any) -> Sequence[int]:
     return x.shape[1:3]
 
 

@@ -82,6 +82,10 @@ class FrequencyAttention(nn.Module):
         return down[:, :, None] * across[:, None, :]
 
     def forward(self, x: Tensor) -> Tensor:
+        return x * self.gates(x)[:, :, None, None]
+
+    def gates(self, x: Tensor) -> Tensor:
+        """The weight of each channel: (B, C)."""
         if self.filters is None:
             # Pooling and projection are both separable, so they fold into one vector per axis.
             down, across = (self._folded_basis(x, axis) for axis in (0, 1))
@@ -90,7 +94,7 @@ class FrequencyAttention(nn.Module):
             down, across = (self._pooling(x, axis).to(x.dtype) for axis in (0, 1))
             spectrum = (down @ x @ across.T * self.filters).sum((2, 3))
         gate: Tensor = self.expand(self.reduce(spectrum).relu()).sigmoid()
-        return x * gate[:, :, None, None]
+        return gate
 
     def _folded_basis(self, x: Tensor, axis: int) -> Tensor:
         basis = ops.dct_basis(self.size[axis], x) @ self._pooling(x, axis)

@@ -17,7 +17,7 @@ FORMS = ("learned", "smooth", "fixed")
 _FIXED_RADIUS, _GLOBAL_RADIUS = 4, 7
 _SHAPES = 6
 # A few numbers must build a bias of several units, at the rate that suits the host's weights.
-_SMOOTH_GAIN = 20.0
+_SMOOTH_GAIN = 5.0
 
 
 class _Tables(NamedTuple):

@@ -47,12 +47,21 @@ class OrderedAttention(nn.Module, ABC):
     def sort_keys(self, values: Tensor) -> Tensor:
         """From v, what step 2 sorts by: (B, C, H, W), or (B, 1, H, W) for all channels at once."""
 
-    def forward(self, x: Tensor) -> Tensor:
+    def bins(self, x: Tensor) -> Tensor:
+        """The bin of each pixel in step 3, from 0, in the shape of the sort keys."""
+        order = self._project(x)[1]
+        count = order.index.shape[2]
+        ranks = order.undo(torch.arange(count, device=x.device).expand_as(order.index))
+        return (ranks // -(-count // self.heads)).view(len(x), -1, *x.shape[2:])
+
+    def _project(self, x: Tensor) -> tuple[tuple[Tensor, ...], Order, Undo]:
         half = x.shape[1] // 2
         rearranged, put_back = self.rearrange(x[:, :half])
         parts = self.qkv_depthwise(self.qkv(torch.cat([rearranged, x[:, half:]], 1))).chunk(5, 1)
+        return parts, Order(self.sort_keys(parts[-1].detach()).flatten(2), 2), put_back
 
-        order = Order(self.sort_keys(parts[-1].detach()).flatten(2), 2)
+    def forward(self, x: Tensor) -> Tensor:
+        half, (parts, order, put_back) = x.shape[1] // 2, self._project(x)
         pixels = x.shape[2] * x.shape[3]
         q1, k1, q2, k2, v = (
             F.pad(order.apply(part.flatten(2)), (0, -pixels % self.heads)) for part in parts

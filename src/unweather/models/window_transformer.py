@@ -43,16 +43,17 @@ class _Group(nn.Module):
     def __init__(self, config: WindowTransformerConfig, count: int) -> None:
         super().__init__()
         width, window = config.width, config.window
-        self.blocks = nn.Sequential(
-            *(
-                SwinBlock(width, config.heads, window, index % 2 * (window // 2), config.expansion)
-                for index in range(count)
-            )
+        self.blocks = nn.ModuleList(
+            SwinBlock(width, config.heads, window, index % 2 * (window // 2), config.expansion)
+            for index in range(count)
         )
         self.mix = convolution(width, width, 3, bias=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        out: Tensor = x + self.mix(self.blocks(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2))
+        tokens = x.permute(0, 2, 3, 1).clone()
+        for block in self.blocks:
+            tokens = block(tokens, overwrite=True)
+        out: Tensor = self.mix(tokens.permute(0, 3, 1, 2)).add_(x)
         return out
 
 
@@ -64,7 +65,9 @@ class WindowTransformer(nn.Module):
         self.config = config
         self.contract = Contract(
             multiple=config.window,
-            values_per_pixel=round((8 + 2 * config.expansion) * config.width),
+            values_per_pixel=round(
+                (8 + 2 * config.expansion) * config.width + 2 * config.heads * config.window**2
+            ),
             scale=config.scale,
             clipped=config.clipped,
             channels_last=True,
@@ -89,5 +92,5 @@ class WindowTransformer(nn.Module):
 
 PRESETS = {
     "window-transformer": WindowTransformerConfig(),
-    "window-transformer-small": WindowTransformerConfig(width=32, blocks=(4,), heads=2),
+    "window-transformer-small": WindowTransformerConfig(width=32, blocks=(4,), heads=4),
 }

@@ -1,0 +1,95 @@
+"""Choosing what is repaired, and the survey that all tiles share."""
+
+import numpy as np
+import PIL.Image
+import pytest
+import torch
+from helpers import noisy, psnr, randomised, save
+from hypothesis import given
+from hypothesis import strategies as st
+
+import unweather
+from unweather import Restorer, UsageError
+from unweather.fixes import FIXES, parse_fixes
+from unweather.models.priornet.survey import picker
+
+SMALL = {"widths": (8, 8, 8), "encoder_blocks": (0, 0, 0), "global_width": 8}
+
+
+def network_that(finds):
+    """Untrained, and sure of everything or of nothing."""
+    thresholds = (-100.0 if finds else 100.0,) * 5
+    return randomised(unweather.create_model("priornet", **SMALL, thresholds=thresholds), 0.02)
+
+
+@given(st.sets(st.sampled_from(FIXES), min_size=1), st.sampled_from([",", ", ", " "]))
+def test_fixes_are_read_as_people_type_them(names, comma):
+    wanted = tuple(name for name in FIXES if name in names)
+    assert parse_fixes(comma.join(names).upper() + comma) == parse_fixes(names) == wanted
+
+
+@pytest.mark.parametrize(("fix", "message"), [("rian", "did you mean 'rain'"), ("", "nothing")])
+def test_wrong_fixes_are_explained(fix, message, photo, tmp_path, command):
+    status, _, (line,) = command("restore", save(tmp_path / "a.png", photo), "--fix", fix)
+    assert status == 2
+    assert message in line
+
+
+@pytest.mark.parametrize("fix", [None, "all", "haze", ["dark", "noise"]])
+def test_tiles_the_whole_and_the_plain_module_agree(fix, photo):
+    network, image = (
+        network_that(finds=True),
+        np.tile(photo, (2, 3, 1))[:500, :750] / np.float32(255),
+    )
+    steps, options = [], {"fix": fix, "precision": "float32"}
+    whole = Restorer(network, **options)(image)
+    assert psnr(Restorer(network, memory="20MB", **options)(image, steps.append), whole) > 100
+    assert len(steps) > 3
+    with torch.no_grad():
+        plain = network(torch.from_numpy(image).permute(2, 0, 1)[None], fix).clamp(0, 1)
+    assert psnr(plain[0].permute(1, 2, 0).numpy(), whole) > 100
+    assert psnr(whole, image) < 40
+
+
+def test_what_is_not_found_changes_no_bit(photo):
+    network = network_that(finds=False)
+    assert np.array_equal(unweather.restore(photo, network, fix="blur,rain,snow,haze,dark"), photo)
+    results = [unweather.restore(photo, network, fix=fix) for fix in ("noise,jpeg", "all", "noise")]
+    assert np.array_equal(results[0], results[1])
+    assert not np.array_equal(results[0], results[2])
+
+
+def test_darkness_is_left_unless_it_is_asked_for(photo):
+    network, night = network_that(finds=True), photo // 12
+    assert unweather.restore(night, network).mean() < 20
+    assert unweather.restore(night, network, fix="dark").mean() > 60
+
+
+def test_a_survey_sees_no_more_of_a_large_picture_than_of_a_small_one():
+    surveyor, counts = network_that(finds=True).surveyor, []
+    for side in (600, 6000):
+        pick, seen = picker(torch.rand(1, 3, 1, 1).expand(-1, -1, side, side)), []
+
+        def counting(rows, columns, pick=pick, seen=seen):
+            seen.append(len(rows) * len(columns))
+            return pick(rows, columns)
+
+        surveyor(counting, side, side, FIXES)
+        counts.append(sum(seen))
+    assert counts[0] == counts[1]
+
+
+def test_overshoot_is_not_taken_into_the_colour_transform(photo):
+    restorer = Restorer(network_that(finds=True), fix="haze", precision="float32")
+    plain = photo / np.float32(255)
+    spiked = plain.copy()
+    spiked[0, 0] = (1.9, -0.8, 0.5)
+    assert psnr(restorer(spiked)[1:].clip(0, 1), restorer(plain)[1:]) > 55
+
+
+def test_ink_is_repaired_but_not_recoloured(photo):
+    network, ink = network_that(finds=True), PIL.Image.fromarray(noisy(photo)).convert("CMYK")
+    local = unweather.restore(ink, network, fix="noise,jpeg,blur,rain,snow")
+    assert unweather.restore(ink, network).tobytes() == local.tobytes()
+    with pytest.raises(UsageError, match="convert it from CMYK"):
+        unweather.restore(ink, network, fix="dark")
