@@ -262,6 +262,16 @@ def test_a_wrong_download_is_refused(change, message, hub):
         unweather.load_model("histoformer-real")
 
 
+def test_any_file_on_the_hub_loads_by_its_address(hub):
+    place = WEIGHTS["histoformer-real"].location
+    address = f"hf://{place.repository}@{place.revision}/{place.name}"
+    assert unweather.load_model(address).config.width == 36
+    with pytest.raises(FileError, match="cannot be downloaded"):
+        unweather.load_model(f"hf://{place.repository}/gone.pth")
+    with pytest.raises(unweather.UsageError, match="hf://owner/repo/file"):
+        unweather.load_model("hf://owner/file")
+
+
 def test_models_lists_networks_and_weights(command):
     listing = json.loads(command("models", "--json")[1])
     assert set(listing["networks"]) == set(PRESETS)

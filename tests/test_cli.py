@@ -117,7 +117,7 @@ def test_a_name_cannot_steer_the_terminal(command):
         (["restore", "a.jpg", "-o", ".png"], "give the name"),
         (["restore", "a.jpg", "a.png", "-o", "b.png"], "give -o a folder"),
         (["restore", "a.jpg", JPEG.parent / "x" / "a.jpg", "-o", "out"], "would both become"),
-        (["degrade", "a.png", "--with", "fog"], "unknown kind"),
+        (["degrade", "a.png", "--with", "sleet"], "unknown kind"),
         (["eval", ".", "--protocol", "ycbcr"], "unknown protocol"),
         (["eval", ".", "--model", "none"], "no pairs in it"),
         (["compare", "quick"], "two or more"),

@@ -1,5 +1,6 @@
 import itertools
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unweather import ops
-from unweather.layers import HogAttention, HogBias, global_attention
+from unweather.layers import HogAttention, HogBias, biased_attention
 from unweather.layers.hog_bias import FORMS
 from unweather.layers.windows import Windows
 
@@ -129,7 +130,7 @@ def test_global_attention_never_holds_the_whole_bias(form, monkeypatch):
     layer = randomised(HogAttention(4, window=None, form=form)).double()
     x, results, sizes = torch.randn(1, 4, 12, 20).double(), [], []
     for limit in (240**2, 240 * 25):
-        monkeypatch.setattr(global_attention, "_BIAS_VALUES", limit)
+        monkeypatch.setattr(biased_attention, "_BIAS_VALUES", limit)
         layer.zero_grad()
         sizes.clear()
         with torch.autograd.graph.saved_tensors_hooks(
@@ -155,3 +156,8 @@ def test_merging_undoes_cutting(height, width, side, shift):
 def test_what_cannot_work_says_what_can(options, message):
     with pytest.raises(ValueError, match=message):
         HogAttention(10, **options)
+
+
+def test_the_fused_kernel_gives_the_bias_its_gradient():
+    inputs = [torch.randn(2, 2, 5, size).double().requires_grad_() for size in (3, 3, 3, 5)]
+    assert torch.autograd.gradcheck(partial(biased_attention.attend_biased, scale=0.7), inputs)

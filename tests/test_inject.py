@@ -12,7 +12,7 @@ from torch import nn
 import unweather
 from unweather import inject
 from unweather.inject import interception
-from unweather.layers import HogAttention, global_attention, swin
+from unweather.layers import HogAttention, biased_attention, swin
 from unweather.layers.hog_bias import FORMS
 from unweather.layers.swin import SwinBlock
 
@@ -52,7 +52,7 @@ def test_nothing_changes_at_insertion_but_the_prior_gets_a_gradient(host, form):
     with torch.no_grad():
         torch.testing.assert_close(output_of(model, x), inferred, rtol=1e-6, atol=1e-6)
     after = output_of(model, x)
-    torch.testing.assert_close(after, before, rtol=1e-6, atol=1e-6)
+    torch.testing.assert_close(after, before, rtol=0, atol=1e-6)
     assert all(gradient.abs().max() > 0 for gradient in prior_gradients(model, after))
 
 
@@ -171,7 +171,7 @@ def test_class_tokens_get_no_bias():
 def test_global_attention_in_parts_equals_the_whole(monkeypatch):
     model, x = injected("vit").double(), pictures(torch.float64)
     whole = output_of(model, x)
-    monkeypatch.setattr(global_attention, "_BIAS_VALUES", 100)
+    monkeypatch.setattr(biased_attention, "_BIAS_VALUES", 100)
     torch.testing.assert_close(output_of(model, x), whole)
 
 

@@ -41,6 +41,7 @@ _MODULES = (
     "comparison",
     "degradations",
     "evaluation",
+    "exporting",
     "inject",
     "layers",
     "losses",

@@ -1,6 +1,7 @@
 """Choosing the device and the precision, and getting the most from memory."""
 
 import ctypes
+import os
 import platform
 import re
 from contextlib import suppress
@@ -23,6 +24,13 @@ def choose_device(wanted: str | torch.device | None = None) -> torch.device:
     if kind not in available or index not in ("", *map(str, range(present.get(kind, 1)))):
         raise UsageError(f"device {str(wanted)!r} is not available; use {' or '.join(available)}")
     return torch.device(kind, int(index)) if index else torch.device(kind)
+
+
+def own_device(device: torch.device) -> torch.device:
+    """Under torchrun, each process takes the GPU of its local rank."""
+    if device.type != "cuda" or "LOCAL_RANK" not in os.environ:
+        return device
+    return torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
 
 
 def choose_precision(device: torch.device, wanted: str | torch.dtype | None = None) -> torch.dtype:

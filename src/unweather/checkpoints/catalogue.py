@@ -1,10 +1,33 @@
 """The weights that have a name: where each is, and what it is for."""
 
 import hashlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from unweather.errors import FileError
+from unweather.errors import FileError, UsageError
+
+
+def fetch_address(address: str) -> Path:
+    """`hf://owner/repo/file`, or `hf://owner/repo@revision/file`. A saved login is used."""
+    parts = re.fullmatch(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)", address)
+    if not parts:
+        raise UsageError(f"{address}: write it as hf://owner/repo/file")
+    return _download(parts[1], parts[3], parts[2], token=None)
+
+
+def _download(repository: str, name: str, revision: str | None, token: bool | None) -> Path:
+    import huggingface_hub
+
+    try:
+        return Path(
+            huggingface_hub.hf_hub_download(repository, name, revision=revision, token=token)
+        )
+    except Exception as error:  # its errors share no base class
+        raise FileError(
+            f"https://huggingface.co/{repository}: cannot be downloaded ({type(error).__name__}); "
+            f"check the connection, or get {name} from there and give its path"
+        ) from error
 
 
 @dataclass(frozen=True)
@@ -18,20 +41,7 @@ class HubFile:
     sha256: str
 
     def fetch(self) -> Path:
-        import huggingface_hub
-
-        page = f"https://huggingface.co/{self.repository}"
-        try:
-            path = Path(
-                huggingface_hub.hf_hub_download(
-                    self.repository, self.name, revision=self.revision, token=False
-                )
-            )
-        except Exception as error:  # its errors share no base class
-            raise FileError(
-                f"{page}: cannot be downloaded ({type(error).__name__}); check the connection, "
-                f"or get {self.name} from there and give its path"
-            ) from error
+        path = _download(self.repository, self.name, self.revision, token=False)
         with path.open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != self.sha256:
                 raise FileError(f"{path.resolve()}: its checksum is wrong; delete it and try again")

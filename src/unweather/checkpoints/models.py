@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from unweather.checkpoints import author_keys, reading, recognition
-from unweather.checkpoints.catalogue import WEIGHTS
+from unweather.checkpoints.catalogue import WEIGHTS, fetch_address
 from unweather.checkpoints.reading import Tensors
 from unweather.errors import FileError
 from unweather.inject.files import attach_described, describe_hog
@@ -127,6 +127,8 @@ def describes(metadata: Mapping[str, str], network: nn.Module) -> bool:
 def locate(source: Source) -> Path:
     if isinstance(source, str) and source in WEIGHTS:
         return WEIGHTS[source].fetch()
+    if isinstance(source, str) and source.startswith("hf://"):
+        return fetch_address(source)
     if not os.path.exists(source):
         cause = "this network comes without weights" if source in PRESETS else "no such file"
         raise FileError(f"{source}: {cause}; give a checkpoint, or one of {', '.join(WEIGHTS)}")

@@ -9,6 +9,7 @@ from cyclopts import App, CycloptsError, Parameter
 from unweather.cli import terminal
 from unweather.cli.bench import bench
 from unweather.cli.degrade import degrade
+from unweather.cli.demo import demo
 from unweather.cli.evaluate import evaluate
 from unweather.cli.export import export
 from unweather.cli.inspect import inspect
@@ -22,6 +23,7 @@ app = App(
     help="Remove noise, JPEG damage and rain from photos.",
     default_parameter=Parameter(negative=()),
     result_action="return_value",
+    suppress_keyboard_interrupt=False,
 )
 _COMMANDS: dict[str, Callable[..., int | None]] = {
     "restore": restore,
@@ -33,6 +35,7 @@ _COMMANDS: dict[str, Callable[..., int | None]] = {
     "export": export,
     "models": models,
     "bench": bench,
+    "demo": demo,
 }
 for order, (name, command) in enumerate(_COMMANDS.items()):
     app.command(command, name, sort_key=order)

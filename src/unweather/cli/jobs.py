@@ -1,137 +1,106 @@
-"""From the inputs on a command line to the files to write, and the loop over them."""
+"""The loop over files. One thread reads the next and one writes the last, beside the work."""
 
-import glob
 import os
-import re
-from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
-from typing import NamedTuple
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Protocol
 
 from unweather import media
 from unweather.cli import terminal
-from unweather.errors import FileError, UnweatherError, UsageError
-from unweather.media.table import BY_SUFFIX
+from unweather.cli.planning import Job, check_targets
+from unweather.errors import FileError, UnweatherError
+from unweather.storage import remove_partial_files
 
 
-class Job(NamedTuple):
-    source: Path
-    target: Path
+class Work(Protocol):
+    def apply(self, progress: media.Progress) -> None: ...
+    def finish(self) -> None: ...
 
 
-def plan(inputs: list[Path], output: str | None, tag: str, lossless: bool = False) -> list[Job]:
-    """Without `output`, `photo.jpg` becomes `photo.TAG.jpg`. A folder is mirrored under it."""
-    inputs = [path for given in inputs for path in _expand(given)]
-    if output is not None and _names_a_file(output, inputs):
-        if len(inputs) > 1 or inputs[0].is_dir():
-            raise UsageError(f"{output}: one file cannot hold several inputs; give -o a folder")
-        if Path(output).suffix.lower() != inputs[0].suffix.lower():
-            media.format_for(Path(output))
-        jobs = [Job(inputs[0], Path(output))]
-    else:
-        jobs = [
-            Job(source, _tagged(source, tag) if output is None else output / name)
-            for given in inputs
-            for source, name in _sources(given, output, tag)
-        ]
-        jobs = _as_lossless(jobs) if lossless else jobs
-    return list(dict.fromkeys(jobs))
-
-
-def run(jobs: list[Job], work: Callable[[Job, media.Progress], None], overwrite: bool) -> int:
+def run(jobs: list[Job], begin: Callable[[Job], Work], overwrite: bool) -> int:
     """A file that fails is named, and the rest go on. Returns the exit status."""
+    jobs = _still_to_do(jobs, overwrite)
+    remove_partial_files(job.target for job in jobs)
+    failed: list[Job] = []
+
+    def read(job: Job) -> Work:
+        if os.path.isdir(job.source):
+            raise FileError(f"{job.source}: no pictures in it")
+        return begin(job)
+
+    def attempt(job: Job, step: Callable[[], object]) -> bool:
+        try:
+            step()
+            return True
+        except UnweatherError as error:
+            terminal.complain(error)
+        except MemoryError:
+            terminal.complain(FileError(f"{job.source}: too large for this machine's memory"))
+        failed.append(job)
+        return False
+
+    def write(job: Job, work: Work) -> None:
+        if attempt(job, work.finish):
+            terminal.print_path(job.target)
+
+    # Large files take longer, so their bytes tell the time left better than their number does.
+    weights = [_size(job) + 10_000 for job in jobs]
+    with (
+        terminal.progress_bar(sum(weights)) as show,
+        ThreadPoolExecutor(1) as reader,
+        ThreadPoolExecutor(1) as writer,
+    ):
+        done, reading = 0, [reader.submit(read, job) for job in jobs[:1]]
+        written: Future[None] | None = None
+        for index, (job, weight) in enumerate(zip(jobs, weights, strict=True), 1):
+            current = reading.pop()
+            reading += [reader.submit(read, each) for each in jobs[index : index + 1]]
+            label = f"{index}/{len(jobs)} " * (len(jobs) > 1) + job.source.name
+
+            def report(
+                share: float, before: int = done, whole: int = weight, text: str = label
+            ) -> None:
+                show(before + share * whole, text)
+
+            report(0)
+            applied = attempt(job, lambda: current.result().apply(report))  # noqa: B023
+            if written:
+                written.result()
+            written = writer.submit(write, job, current.result()) if applied else None
+            done += weight
+        if written:
+            written.result()
+    return int(bool(failed))
+
+
+def _still_to_do(jobs: list[Job], overwrite: bool) -> list[Job]:
     if not overwrite:
         # The second time, `*.jpg` also names what the first time wrote.
         earlier = {job.target for job in jobs if job.target != job.source}
         jobs = [job for job in jobs if job.source not in earlier]
-    _check_targets(jobs)
-    status = 0
-    with terminal.progress_bar(len(jobs)) as show:
-        for index, job in enumerate(jobs):
-
-            def report(share: float, before: int = index, name: str = job.source.name) -> None:
-                show(before + share, name)
-
-            if os.path.isfile(job.source) and os.path.exists(job.target) and not overwrite:
-                terminal.say(f"{job.target}: skipped, as it exists; --overwrite replaces it")
-                continue
-            try:
-                if os.path.isdir(job.source):
-                    raise FileError(f"{job.source}: no pictures in it")
-                report(0)
-                work(job, report)
-                terminal.print_path(job.target)
-            except UnweatherError as error:
-                terminal.complain(error)
-                status = 1
-            except MemoryError:
-                terminal.complain(FileError(f"{job.source}: too large for this machine's memory"))
-                status = 1
-    return status
-
-
-def _expand(given: Path) -> list[Path]:
-    """Windows's shells leave wildcards to the program."""
-    wild = not os.path.exists(given) and re.search(r"[*?]", str(given))
-    return (wild and sorted(map(Path, glob.glob(str(given))))) or [given]
-
-
-def _tagged(source: Path, tag: str) -> Path:
-    format = None if source.suffix else media.format_of(source)
-    suffix = format.suffixes[0] if format else source.suffix
-    return source.parent / f"{source.stem}.{tag}{suffix}"
-
-
-def _as_lossless(jobs: list[Job]) -> list[Job]:
-    """`a.jpg` becomes `a.png`, or `a.jpg.png` if another input is called `a` too."""
-    stems = Counter(job.target.with_suffix("") for job in set(jobs) if job.target.name)
-
-    def as_png(target: Path) -> Path:
-        alone = stems[target.with_suffix("")] == 1
-        return target.with_name(f"{target.stem if alone else target.name}.png")
-
-    return [
-        Job(source, as_png(target) if media.is_lossy(source) else target) for source, target in jobs
+    check_targets(jobs)
+    rank, count = (int(os.environ.get(name, 1)) for name in ("RANK", "WORLD_SIZE"))
+    if "RANK" in os.environ and count > 1:
+        terminal.say(
+            f"process {rank} of {count} takes {len(jobs[rank::count])} of {len(jobs)} files"
+        )
+        jobs = jobs[rank::count]
+    existing = [
+        job
+        for job in jobs
+        if os.path.isfile(job.source) and os.path.exists(job.target) and not overwrite
     ]
+    if existing:
+        others = f" and {len(existing) - 1} more" * (len(existing) > 1)
+        cause = (
+            "they exist; --overwrite replaces them"
+            if others
+            else "it exists; --overwrite replaces it"
+        )
+        terminal.say(f"{existing[0].target}{others}: skipped, as {cause}")
+    skipped = set(existing)
+    return [job for job in jobs if job not in skipped]
 
 
-def _names_a_file(output: str, inputs: list[Path]) -> bool:
-    if output == "-" or Path(output).name.lower() in BY_SUFFIX:
-        raise UsageError(f"-o {output}: give the name of a file or a folder")
-    if output.endswith(("/", os.sep)) or os.path.isdir(output):
-        return False
-    suffix = Path(output).suffix.lower()
-    one_file = len(inputs) == 1 and not os.path.isdir(inputs[0])
-    return suffix in BY_SUFFIX or os.path.exists(output) or (one_file and suffix[1:2].isalpha())
-
-
-def _sources(given: Path, output: str | None, tag: str) -> list[tuple[Path, Path]]:
-    """Each picture with its name under the output folder. Earlier outputs are not inputs."""
-    if not os.path.isdir(given):
-        return [(given, Path(given.name))]
-    found = [path for path in media.find_pictures(given) if not path.stem.endswith(f".{tag}")]
-    if output is not None and given.resolve() in (inner := Path(output).resolve()).parents:
-        found = [path for path in found if inner not in path.resolve().parents]
-    return [(path, path.relative_to(given)) for path in found] or [(given, Path(given.name))]
-
-
-def _check_targets(jobs: list[Job]) -> None:
-    jobs = [job for job in jobs if not os.path.isdir(job.source)]
-    sources = {_identity(job.source) for job in jobs if os.path.exists(job.source)}
-    writers: dict[object, Path] = {}
-    for source, target in jobs:
-        if _identity(target) in sources:
-            raise UsageError(f"{target}: an input is never written over; name another output")
-        other = writers.setdefault(os.path.normcase(os.path.realpath(target)), source)
-        if _identity(other) != _identity(source):
-            raise UsageError(f"{other} and {source} would both become {target}; run them apart")
-
-
-def _identity(path: Path) -> object:
-    """Equal for two names of one file, through links or in another case."""
-    real = os.path.realpath(path)
-    try:
-        status = os.stat(real)
-    except OSError:
-        return real
-    return (status.st_dev, status.st_ino) if status.st_ino else real
+def _size(job: Job) -> int:
+    return os.path.getsize(job.source) if os.path.isfile(job.source) else 0

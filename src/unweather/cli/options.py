@@ -6,7 +6,9 @@ from cyclopts import Parameter
 
 Model = Annotated[
     str,
-    Parameter(help="Weights: a name from `unweather models`, or a file of ours or the authors'."),
+    Parameter(
+        help="Weights: a name from `unweather models`, a file of ours or the authors', or hf://owner/repo/file."
+    ),
 ]
 Fix = Annotated[
     list[str] | None,

@@ -3,7 +3,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from unweather.cli import options
+from unweather.cli import options, terminal
+
+_HARDLY_CHANGED = 0.75  # levels of 255
 
 
 def restore(
@@ -13,28 +15,57 @@ def restore(
     output: Annotated[str | None, Parameter(alias="-o")] = None,
     fix: options.Fix = None,
     strength: float = 1.0,
+    side_by_side: bool = False,
     model: options.Model = "priornet",
     memory: options.Memory = None,
     device: options.Device = None,
     precision: options.Precision = None,
     overwrite: options.Overwrite = False,
 ) -> int:
-    """Remove noise, JPEG damage and rain, and change nothing else about the file.
+    """Repair photos and videos, and change nothing else about the files.
 
     Args:
-        inputs: Photos, or folders of them.
+        inputs: Photos, videos, or folders of them.
         output: A file or a folder. By default photo.jpg becomes photo.restored.jpg.
         strength: From 0, which changes nothing, to 1.
+        side_by_side: Write the input on the left and the result on the right.
     """
-    from unweather.cli import jobs
+    from unweather.cli import jobs, planning
 
-    planned = jobs.plan(inputs, output, "restored")
+    planned = planning.plan(inputs, output, "restored", videos=True)
 
-    from unweather import hardware
-    from unweather.inference import Restorer
+    from unweather import checkpoints, hardware, media
+    from unweather.inference import Restorer, comparing
 
     hardware.keep_freed_memory()
     restorer = Restorer(
-        model, fix=fix, strength=strength, memory=memory, device=device, precision=precision
+        model,
+        fix=fix,
+        strength=strength,
+        memory=memory,
+        device=hardware.own_device(hardware.choose_device(device)),
+        precision=precision,
     )
-    return jobs.run(planned, lambda job, report: restorer.restore_file(*job, report), overwrite)
+    changes: dict[Path, float] = {}
+
+    def begin(job: planning.Job) -> media.Rewrite:
+        def new_change() -> media.Change:
+            restore_next = restorer.for_sequence()
+
+            def change(page: media.Page, progress: media.Progress | None) -> media.Pixels:
+                result = restore_next(page, progress)
+                apart = comparing.levels_apart(page, result)
+                changes[job.source] = max(apart, changes.get(job.source, 0))
+                return comparing.side_by_side(page, result) if side_by_side else result
+
+            return change
+
+        return media.Rewrite(*job, new_change)
+
+    status = jobs.run(planned, begin, overwrite)
+    if alike := [path for path, apart in changes.items() if apart < _HARDLY_CHANGED * strength]:
+        names = f"{alike[0]}" + f" and {len(alike) - 1} more" * (len(alike) > 1)
+        known = checkpoints.WEIGHTS.get(model)
+        sought = ", ".join(restorer.fixes) if fix else known.trained_for if known else "damage"
+        terminal.say(f"{names}: almost nothing changed, as the model found little {sought}")
+    return status

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from unweather.cli import options, reports, terminal
+from unweather.errors import UsageError
 
 
 @Parameter(name="*")
@@ -40,7 +41,7 @@ _NO_CHANGES = Changes()
 
 
 def train(
-    recipe: str,
+    recipes: list[str],
     /,
     *,
     changes: Changes = _NO_CHANGES,
@@ -51,22 +52,26 @@ def train(
     """Train a network. The same command goes on with a run that was stopped.
 
     Args:
-        recipe: A TOML file, or a name: quick, small, classify, priornet, histoformer, hogformer
-            or code.
+        recipes: A TOML file, or a name: quick, small, classify, hog, priornet, priornet-colour,
+            histoformer, hogformer or code. Of several, each starts from the weights of the last.
         variant: One of the recipe's variants.
     """
     from unweather import hardware, training
 
-    settings = training.load_recipe(recipe, variant, **changes.overrides())
+    planned = [training.load_recipe(name, variant, **changes.overrides()) for name in recipes]
+    if len({recipe.output for recipe in planned}) < len(planned):
+        raise UsageError("each recipe needs an output of its own, so leave -o out")
     hardware.keep_freed_memory()
-    with terminal.progress_bar(settings.steps) as show:
-        weights = training.train(
-            settings,
-            device=device,
-            precision=precision,
-            progress=lambda step: show(step, f"step {step}"),
-        )
-    if terminal.speaks():
+    weights = None
+    for recipe in planned:
+        with terminal.progress_bar(recipe.steps) as show:
+            weights = training.train(
+                recipe.model_copy(update={"init": weights}) if weights else recipe,
+                device=device,
+                precision=precision,
+                progress=lambda step: show(step, f"step {step}"),
+            )
+    if weights and terminal.speaks():
         terminal.print_path(weights)
 
 
@@ -88,7 +93,6 @@ def compare(
         seeds: Runs of each variant.
     """
     from unweather import comparison, hardware, training
-    from unweather.errors import UsageError
 
     overrides = changes.overrides()
     hardware.keep_freed_memory()

@@ -6,8 +6,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from unweather import extras
 from unweather.comparison.statistics import Difference, paired_difference
-from unweather.errors import UsageError
 from unweather.storage import write_atomically
 from unweather.tables import Cell, Table, plain
 
@@ -69,9 +69,12 @@ class Comparison:
 
     def plot(self, path: Path) -> None:
         """For each set: each seed's difference, and their mean with its interval."""
+        extras.require("plot")
+        from matplotlib.figure import Figure
+
         names, base = list(self.variants)[:0:-1], self.variants[self.baseline].scores
         size = (6.4, (1.1 + 0.35 * len(names)) * len(base))
-        figure = figure_class()(figsize=size, layout="constrained")
+        figure = Figure(figsize=size, layout="constrained")
         panels = figure.subplots(len(base), squeeze=False, sharex=True)[:, 0]
         for panel, key in zip(panels, base, strict=True):
             for row, name in enumerate(names):
@@ -92,11 +95,3 @@ class Comparison:
         saved = io.BytesIO()
         figure.savefig(saved, format=path.suffix[1:], dpi=150)
         write_atomically(path, saved.getvalue())
-
-
-def figure_class() -> Any:
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise UsageError("the plot needs another package: pip install matplotlib") from None
-    return Figure

@@ -27,10 +27,7 @@ def damage_page(page: Page, chain: degradations.Chain, random: np.random.Generat
         damaged = np.dstack([damaged, degradations.downscale(alpha, chain.scale)])
     if chain.clip:
         damaged = media.from_float(damaged, page.pixels.dtype)
-    shape = damaged.swapaxes(0, 1).shape if page.orientation > 4 else damaged.shape
-    result = page.with_pixels(np.empty(shape, damaged.dtype))
-    result.upright()[...] = damaged
-    return result
+    return page.from_upright(damaged)
 
 
 def fits(damaged: tuple[int, ...], clean: tuple[int, ...], scale: int) -> bool:

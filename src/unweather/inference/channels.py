@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from unweather.errors import UsageError
-from unweather.media import Pixels
+from unweather.media import Page, Pixels
 
 _FILL_RADIUS = 8
 _FLAT_SIDE, _CORNER = 32, 4
@@ -35,6 +35,11 @@ class Levels(NamedTuple):
 
     def fit(self, values: Tensor) -> Tensor:
         return values if self.span == self.white else self.show(values)
+
+
+def falling_down(page: Page, pixels: Pixels) -> Pixels:
+    """A view in which rain falls as it does on the screen. Mirroring would move JPEG's blocks."""
+    return pixels.swapaxes(0, 1) if page.orientation > 4 else pixels
 
 
 def levels_of(pixels: Pixels, squeeze: bool) -> Levels:

@@ -1,5 +1,6 @@
 """The one inference path, behind the command, the library and validation."""
 
+import logging
 import os
 from dataclasses import replace
 from functools import lru_cache
@@ -14,11 +15,15 @@ from unweather import hardware, media
 from unweather.checkpoints import WEIGHTS, load_model
 from unweather.errors import UsageError
 from unweather.fixes import Fix, parse_fixes
-from unweather.inference import images
+from unweather.inference import comparing, images
+from unweather.inference.clips import Follower
 from unweather.inference.runner import Runner
-from unweather.inference.surveying import surveyor_of
+from unweather.inference.surveying import checked_fixes, survey_page, surveyor_of
 from unweather.media import Page, Pixels, Progress
 from unweather.models import FcaNet, contract_of, copy_network
+from unweather.models.priornet import Survey
+
+log = logging.getLogger(__name__)
 
 Image = TypeVar("Image", Pixels, PIL.Image.Image, Tensor)
 Model = str | os.PathLike[str] | nn.Module
@@ -62,8 +67,7 @@ class Restorer:
         network = copy_network(model) if isinstance(model, nn.Module) else load_model(model)
         if isinstance(network, FcaNet):
             raise UsageError("FcaNet classifies images and cannot restore them; use another model")
-        if fix is not None and surveyor_of(network) is None:
-            raise UsageError("these weights repair what they were trained for, so leave fix out")
+        self._told = checked_fixes(network, fix)
         contract = contract_of(network)
         if scale is not None and scale != contract.scale:
             if hasattr(network, "contract") or scale < 1:
@@ -80,9 +84,7 @@ class Restorer:
             network.eval(), self.device, self.precision, contract.channels_last
         )
         self.network.requires_grad_(False)
-        self._runner = Runner(
-            self.network, contract, self.device, self.precision, None if fix is None else self.fixes
-        )
+        self._runner = Runner(self.network, contract, self.device, self.precision)
 
     def __call__(self, image: Image, progress: Progress | None = None) -> Image:
         """Restore NumPy (H, W[, C]), a PIL image or a tensor ([B,] C, H, W), to the same kind.
@@ -99,11 +101,32 @@ class Restorer:
         target: str | os.PathLike[str],
         progress: Progress | None = None,
     ) -> None:
-        """Write a restored copy with the same format and metadata, unless the suffix differs."""
-        media.rewrite(Path(source), Path(target), self.restore_page, progress)
+        """Write a restored copy of a photo or a video, with the same metadata.
+
+        The format is the same too, unless the suffix differs.
+        """
+        rewrite = media.Rewrite(Path(source), Path(target), self.for_sequence)
+        rewrite.apply(progress)
+        rewrite.finish()
 
     def restore_page(self, page: Page, progress: Progress | None = None) -> Pixels:
-        return self._runner.restore(page, self.strength, self.memory, progress)
+        return self.for_sequence()(page, progress)
+
+    def for_sequence(self) -> media.Change:
+        """As `restore_page`, for the pages of one file in turn. Frames share a smoothed survey."""
+        follow = Follower(self._survey)
+
+        def restore_next(page: Page, progress: Progress | None) -> Pixels:
+            result = self._runner.restore(page, follow(page), self.strength, self.memory, progress)
+            if page.duration is None and comparing.has_pattern_from_nothing(page, result):
+                log.warning("the result is suspect: the model drew a pattern on a flat picture")
+            return result
+
+        return restore_next
+
+    def _survey(self, page: Page) -> Survey | None:
+        surveyor = surveyor_of(self.network) if self.strength else None
+        return None if surveyor is None else survey_page(surveyor, page, self._told)
 
 
 def restore(image: Image, model: Model = "priornet", **options: Any) -> Image:

@@ -13,7 +13,6 @@ from unweather import ops
 from unweather.errors import UnweatherError, UsageError
 from unweather.inference import channels, tiling
 from unweather.inference.channels import Levels
-from unweather.inference.surveying import survey_pixels, surveyor_of
 from unweather.inference.tiling import Span
 from unweather.media import Page, Pixels, Progress, from_float, to_float
 from unweather.models import Contract, PriorNet
@@ -21,32 +20,39 @@ from unweather.models.priornet import Survey
 
 log = logging.getLogger(__name__)
 
-# Below this many pixels, loading the fast kernels costs more than they save.
+# Below this many pixels, loading the fast kernels costs more than they save. Frames are many.
 FAST_KERNELS_FROM = 1_000_000
+_FRAMES = 5
 _TILE_BYTES = 64  # for each pixel of a tile, in float32 copies outside the network
 
 
 @dataclass
 class Runner:
-    """`network` is already on the device, in the precision. `fixes` are None for the usual."""
+    """`network` is already on the device, in the precision."""
 
     network: nn.Module
     contract: Contract
     device: torch.device
     precision: torch.dtype
-    fixes: tuple[str, ...] | None = None
 
     def restore(
-        self, page: Page, strength: float, memory: int, progress: Progress | None
+        self,
+        page: Page,
+        survey: Survey | None,
+        strength: float,
+        memory: int,
+        progress: Progress | None,
     ) -> Pixels:
         # The change is added to this, so what the network does not touch stays as it was.
         result = _enlarged(page.pixels, self.contract.scale)
         # A few levels of grey cannot hold a finer picture, and their dither is not noise.
         if strength == 0 or (page.bits or 8) < 8:
             return result
-        # Rain falls down the displayed picture. Mirroring as well would move JPEG's block grid.
-        axes = (1, 0, 2) if page.orientation > 4 else (0, 1, 2)
-        source, target = page.pixels.transpose(axes), result.transpose(axes)[..., : page.colours]
+        survey = survey and survey.without_shut_gates()
+        if survey and not survey.found:
+            return result
+        source = channels.falling_down(page, page.pixels)
+        target = channels.falling_down(page, result)[..., : page.colours]
         source = source[..., : page.colours + page.has_alpha]
         height, width = source.shape[:2]
         per_pixel = self.contract.values_per_pixel * self.precision.itemsize
@@ -55,10 +61,11 @@ class Runner:
         if limit < least:
             raise UsageError(f"this needs a memory budget of {least * per_pixel // 10**6 + 1}MB")
 
-        with torch.inference_mode(), ops.fast_kernels(height * width >= FAST_KERNELS_FROM):
+        pixels = height * width * (1 if page.duration is None else _FRAMES)
+        with torch.inference_mode(), ops.fast_kernels(pixels >= FAST_KERNELS_FROM):
             while True:
                 try:
-                    self._fill(target, source, limit, strength, progress)
+                    self._fill(target, source, survey, limit, strength, progress)
                     return result
                 except (RuntimeError, MemoryError) as error:
                     if not _is_out_of_memory(error):
@@ -69,15 +76,16 @@ class Runner:
                     limit = max(least, min(limit, height * width) // 2)
 
     def _fill(
-        self, target: Pixels, source: Pixels, limit: int, strength: float, progress: Progress | None
+        self,
+        target: Pixels,
+        source: Pixels,
+        survey: Survey | None,
+        limit: int,
+        strength: float,
+        progress: Progress | None,
     ) -> None:
         (height, width, _), colours, scale = source.shape, target.shape[2], self.contract.scale
         levels = channels.levels_of(source[..., :colours], self.contract.clipped)
-        surveyor, survey = surveyor_of(self.network), None
-        if surveyor is not None:
-            survey = survey_pixels(surveyor, source, colours, self.fixes)
-            if not survey.found:
-                return
         rows, columns = tiling.plan_tiles(height, width, limit, self.contract)
         tiles = list(product(rows, columns))
         rows, columns = ([span.scaled(scale) for span in spans] for spans in (rows, columns))

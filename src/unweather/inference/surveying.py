@@ -6,9 +6,9 @@ from torch import Tensor, nn
 
 from unweather import media
 from unweather.errors import UsageError
-from unweather.fixes import COLOUR_FIXES, USUAL_FIXES
+from unweather.fixes import COLOUR_FIXES, USUAL_FIXES, Fix, parse_fixes
 from unweather.inference import channels
-from unweather.media import Pixels
+from unweather.media import Page
 from unweather.models import PriorNet
 from unweather.models.priornet.survey import Survey, Surveyor
 
@@ -17,14 +17,23 @@ def surveyor_of(network: nn.Module) -> Surveyor | None:
     return network.surveyor if isinstance(network, PriorNet) else None
 
 
-def survey_pixels(
-    surveyor: Surveyor, pixels: Pixels, colours: int, fixes: tuple[str, ...] | None
-) -> Survey:
-    """Of (H, W, C), whose first channels are grey, RGB or CMYK and whose next may be alpha."""
-    device = next(surveyor.parameters()).device
-    if colours == 4 and set(fixes or ()) & {*COLOUR_FIXES}:
+def checked_fixes(network: nn.Module, fix: Fix) -> tuple[str, ...] | None:
+    """None stands for the usual ones."""
+    fixes = None if fix is None else parse_fixes(fix)
+    if fixes and surveyor_of(network) is None:
+        raise UsageError("these weights repair what they were trained for, so leave fix out")
+    return fixes
+
+
+@torch.inference_mode()
+def survey_page(surveyor: Surveyor, page: Page, fixes: tuple[str, ...] | None) -> Survey:
+    device, colours = next(surveyor.parameters()).device, page.colours
+    pixels = channels.falling_down(page, page.pixels)[..., : colours + page.has_alpha]
+    if page.cmyk and set(fixes or ()) & {*COLOUR_FIXES}:
         raise UsageError("haze and darkness are fixed in grey and RGB; convert it from CMYK")
-    usual = [name for name in USUAL_FIXES if colours < 4 or name not in COLOUR_FIXES]
+    # Under an HDR curve, every picture looks hazy.
+    plain = not (page.cmyk or page.coded_colour)
+    usual = [name for name in USUAL_FIXES if plain or name not in COLOUR_FIXES]
 
     def pick(rows: Tensor, columns: Tensor) -> Tensor:
         picked = media.to_float(np.take(pixels[rows.numpy()], columns.numpy(), axis=1))
@@ -35,4 +44,4 @@ def survey_pixels(
         return (1 - seen[:, :3]) * (1 - seen[:, 3:]) if colours == 4 else seen.expand(-1, 3, -1, -1)
 
     survey: Survey = surveyor(pick, *pixels.shape[:2], fixes or usual)
-    return survey.without_shut_gates()
+    return survey

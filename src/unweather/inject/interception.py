@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from unweather.errors import UsageError
 from unweather.inject.hosts import Size
 from unweather.layers import HogBias
-from unweather.layers.global_attention import attend_globally
+from unweather.layers.biased_attention import attend_biased, attend_globally
 from unweather.layers.windows import Windows
 
 SOFTMAXES = (F.softmax, torch.softmax, Tensor.softmax)
@@ -49,11 +49,11 @@ class Interception(TorchFunctionMode):
         return func(*args, **kwargs)
 
     def check_done(self) -> None:
-        if self.done != len(self.codes):
-            self._refuse(f"it attended in {self.done} windows or maps, not {len(self.codes)}")
+        if self.done != self.codes.shape[0]:
+            self._refuse(f"it attended in {self.done} windows or maps, not {self.codes.shape[0]}")
 
     def _biased(self, scores: Tensor) -> Tensor:
-        codes = self._take(len(scores), scores.shape[2], scores.shape[3])
+        codes = self._take(scores.shape[0], scores.shape[2], scores.shape[3])
         if not self.prior.window:
             return scores + self._over_grid(codes, scores.shape[2], slice(0, scores.shape[2])).to(
                 scores
@@ -78,12 +78,12 @@ class Interception(TorchFunctionMode):
         if is_causal or query.dim() != 4 or query.shape[1] != self.prior.heads:
             self._refuse(f"its attention is causal, or has not {self.prior.heads} heads")
         count = query.shape[2]
-        codes, mask = self._take(len(query), count, key.shape[2]), _additive(attn_mask, query)
+        codes, mask = self._take(query.shape[0], count, key.shape[2]), _additive(attn_mask, query)
         if self.prior.window:
             bias = self.bias_of(codes).to(query.dtype)
             if mask is not None:
                 bias = bias + mask if torch.is_grad_enabled() else bias.add_(mask)
-            return F.scaled_dot_product_attention(query, key, value, bias, dropout_p, **options)
+            return attend_biased(query, key, value, bias, dropout_p=dropout_p, **options)
 
         def bias_for(rows: slice) -> Tensor:
             bias = self._over_grid(codes, count, rows)
@@ -94,13 +94,13 @@ class Interception(TorchFunctionMode):
         return attend_globally(query, key, value, bias_for, dropout_p=dropout_p, **options)
 
     def _for_multihead(self, query: Tensor, key: Tensor, options: dict[str, Any]) -> dict[str, Any]:
-        count, batch = len(query), query.shape[1] if query.dim() == 3 else 1
+        count, batch = query.shape[0], query.shape[1] if query.dim() == 3 else 1
         if count > MOST_MASKED_TOKENS:
             raise UsageError(
                 f"{self.name}: nn.MultiheadAttention needs the whole bias at once, so the limit is "
                 f"{MOST_MASKED_TOKENS} tokens, not {count}; use unweather.layers.HogAttention"
             )
-        codes = self._take(batch, count, len(key))
+        codes = self._take(batch, count, key.shape[0])
         bias = (
             self.bias_of(codes)
             if self.prior.window
@@ -122,7 +122,7 @@ class Interception(TorchFunctionMode):
         if queries != keys or not 0 <= extra <= most:
             self._refuse(f"{queries} tokens attend to {keys}, where {self.codes.shape[1]} should")
         self.done += count
-        if self.done > len(self.codes):
+        if self.done > self.codes.shape[0]:
             self.check_done()
         return self.codes[self.done - count : self.done]
 

@@ -5,7 +5,7 @@ from functools import partial
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from unweather.layers.global_attention import attend_globally
+from unweather.layers.biased_attention import attend_globally
 from unweather.layers.hog_bias import HogBias, guide_from_features
 from unweather.layers.parts import check_heads, check_positive, divisors
 from unweather.layers.windows import Windows, keep_apart
@@ -74,7 +74,7 @@ class HogAttention(nn.Module):
         elif histogram is None and image is not None:
             histogram = self.prior.describe(F.adaptive_avg_pool2d(image.detach(), x.shape[2:]))
         assert histogram is not None
-        if histogram.shape != (expected := (len(x), self.prior.channels, *x.shape[2:])):
+        if histogram.shape != (expected := (x.shape[0], self.prior.channels, *x.shape[2:])):
             raise ValueError(f"the histogram is {tuple(histogram.shape)}, not {expected}")
         return histogram.permute(0, 2, 3, 1)
 
@@ -85,7 +85,7 @@ class HogAttention(nn.Module):
             bias = x.new_zeros(1, 1, windows.side**2, windows.side**2)
         else:
             bias = self.prior(windows.cut(codes))
-        bias = keep_apart(bias.to(query.dtype), windows.regions(len(x), x.device))
+        bias = keep_apart(bias.to(query.dtype), windows.regions(x.shape[0], x.device))
         return windows.merge(self._mix(F.scaled_dot_product_attention(query, key, value, bias)))
 
     def _over_all(self, x: Tensor, codes: Tensor | None) -> Tensor:

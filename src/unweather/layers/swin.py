@@ -40,7 +40,7 @@ class SwinBlock(nn.Module):
         """With `overwrite`, inference may write the result over x."""
         windows = Windows(x.shape[1], x.shape[2], self.window, self.shift)
         bias = by_pair(self.positions * _POSITION_GAIN, self.window)[None]
-        regions = windows.regions(len(x), x.device)
+        regions = windows.regions(x.shape[0], x.device)
         whole = torch.is_grad_enabled() or torch.compiler.is_compiling() or not x.is_cpu
         if whole or windows.padded or not overwrite:
             return windows.merge(self._transform(windows.cut(x), bias, regions))

@@ -10,14 +10,17 @@ from unweather.media.picture import (
     full_scale,
     to_float,
 )
-from unweather.media.rewriting import Progress, rewrite
+from unweather.media.rewriting import Change, Progress, Rewrite, check_conversion
 
 __all__ = [
     "MAX_PIXELS",
+    "Change",
     "Page",
     "Picture",
     "Pixels",
     "Progress",
+    "Rewrite",
+    "check_conversion",
     "find_pictures",
     "format_for",
     "format_of",
@@ -25,7 +28,6 @@ __all__ = [
     "full_scale",
     "is_lossy",
     "read",
-    "rewrite",
     "to_float",
     "write",
 ]

@@ -10,6 +10,7 @@ from unweather.media.conversion import convert
 from unweather.media.formats import _vips
 from unweather.media.picture import Picture, Refused
 from unweather.media.table import BY_SUFFIX, FORMATS, Format
+from unweather.media.video import CONTAINERS
 from unweather.storage import write_atomically
 
 # What the libraries and our own parsers raise for bytes that make no sense.
@@ -76,7 +77,7 @@ def is_lossy(path: Path) -> bool:
     return format is not None and format.name in ("JPEG", "GIF", "AVIF", "HEIC")
 
 
-def find_pictures(folder: Path) -> list[Path]:
+def find_pictures(folder: Path, videos: bool = False) -> list[Path]:
     """The pictures in a folder and below it, by their suffixes, without hidden ones and clutter."""
 
     def fail(error: OSError) -> None:
@@ -92,7 +93,9 @@ def find_pictures(folder: Path) -> list[Path]:
             name for name in folders if _is_wanted(name) and (here / name).resolve() not in above
         ]
         found += [here / name for name in files if _is_wanted(name)]
-    return sorted(path for path in found if path.suffix.lower() in BY_SUFFIX)
+    # More files that end in .ts are TypeScript than video.
+    suffixes = BY_SUFFIX.keys() | (CONTAINERS.keys() - {".ts"} if videos else set())
+    return sorted(path for path in found if path.suffix.lower() in suffixes)
 
 
 def _is_wanted(name: str) -> bool:

@@ -70,6 +70,13 @@ class Page:
         across = -1 if self.orientation in (2, 3, 6, 7) else 1
         return pixels[::down, ::across]
 
+    def from_upright(self, pixels: Pixels) -> "Page":
+        """A page like this one, which is displayed as those pixels."""
+        shape = pixels.swapaxes(0, 1).shape if self.orientation > 4 else pixels.shape
+        page = self.with_pixels(np.empty(shape, pixels.dtype))
+        page.upright()[...] = pixels
+        return page
+
 
 @dataclass(frozen=True)
 class Picture:

@@ -10,7 +10,7 @@ from unweather.ops.gradients import (
     sobel,
 )
 from unweather.ops.ordering import Order
-from unweather.ops.padding import pad_to_multiple
+from unweather.ops.padding import mirrored, pad_to_multiple
 from unweather.ops.precision import comparable, precise, precise_type
 from unweather.ops.residual import fast_kernels, residual_block
 from unweather.ops.resizing import enlarge
@@ -27,6 +27,7 @@ __all__ = [
     "hog_descriptor",
     "hog_features",
     "idct2",
+    "mirrored",
     "orientation_code",
     "pad_to_multiple",
     "precise",

@@ -46,17 +46,23 @@ def hog(image: Tensor, bins: int = 8, typical_energy: float | None = None) -> Te
     >>> hog(ramp)[0, :, 8, 8].argmax().item(), hog(ramp.mT)[0, :, 8, 8].argmax().item()
     (0, 4)
     """
-    return _pooled_histogram(image, bins, typical_energy, 5)[0]
+    energy = _box_mean(_oriented_energy(_box_mean(_grey(image), 3), bins), 5)
+    return _normalised(energy, typical_energy, 1.0)[0]
 
 
 def hog_features(image: Tensor, bins: int = 8, typical_energy: float | None = None) -> Tensor:
-    """`hog` pooled over 9x9, which noise disturbs less, and two more channels: (B, bins + 2, H, W).
+    """A `hog` that noise disturbs less, and two more channels: (B, bins + 2, H, W).
 
-    They are the length of h, which says how clearly one direction leads, and t / (t + typical),
-    which says how much is going on. All are zero where the image is flat.
+    The blur is binomial, which spares fine stripes, and the energy is pooled by a tent 13 pixels
+    wide. `typical_energy` is 0.3 of the mean by default. The further channels are the length of h,
+    which says how clearly one direction leads, and t / (t + typical_energy), which says how much is
+    going on. All are zero where the image is flat, and depend on pixels within 8.
     """
-    histogram, energy = _pooled_histogram(image, bins, typical_energy, 9)
-    return torch.cat([histogram, histogram.square().sum(1, keepdim=True).sqrt(), energy], 1)
+    x = F.pad(_grey(image), (1, 1, 1, 1), mode="replicate")
+    blurred = F.avg_pool2d(F.avg_pool2d(x, 2, stride=1), 2, stride=1)
+    energy = _box_mean(_box_mean(_oriented_energy(blurred, bins), 7), 7)
+    histogram, share = _normalised(energy, typical_energy, 0.3)
+    return torch.cat([histogram, histogram.square().sum(1, keepdim=True).sqrt(), share], 1)
 
 
 def edge_code(image: Tensor, bins: int = 8) -> Tensor:
@@ -64,22 +70,30 @@ def edge_code(image: Tensor, bins: int = 8) -> Tensor:
 
     (B, C, H, W) to (B, bins + 1, H, W), in at least float32. The length is zero where it is flat.
     """
-    gx, gy = sobel(precise(image.detach()).mean(1, keepdim=True))
+    gx, gy = sobel(_grey(image))
     length = (gx * gx + gy * gy + 1e-6).sqrt()
     # Without its floor taken off, a flat image would be an edge everywhere.
     share = (length - 1e-3).clamp(min=0) / length.amax((2, 3), keepdim=True)
     return torch.cat([orientation_code(gx, gy, bins), share], 1)
 
 
-def _pooled_histogram(
-    image: Tensor, bins: int, typical_energy: float | None, pool: int
+def _grey(image: Tensor) -> Tensor:
+    return precise(image.detach()).mean(1, keepdim=True)
+
+
+def _oriented_energy(grey: Tensor, bins: int) -> Tensor:
+    gx, gy = sobel(grey)
+    return orientation_code(gx, gy, bins) * (gx * gx + gy * gy)
+
+
+def _normalised(
+    energy: Tensor, typical: Tensor | float | None, of_mean: float
 ) -> tuple[Tensor, Tensor]:
-    gx, gy = sobel(_box_mean(precise(image.detach()).mean(1, keepdim=True), 3))
-    energy = _box_mean(orientation_code(gx, gy, bins) * (gx * gx + gy * gy), pool)
     total = energy.sum(1, keepdim=True)
-    typical = total.mean((2, 3), keepdim=True) if typical_energy is None else typical_energy
+    if typical is None:
+        typical = of_mean * total.mean((2, 3), keepdim=True)
     scale = 1 / (total + typical + 1e-6)
-    return (energy - total / bins) * (4 * scale), total * scale
+    return (energy - total / energy.shape[1]) * (4 * scale), total * scale
 
 
 def hog_descriptor(image: Tensor, bins: int = 9, cell: int = 8, published: bool = False) -> Tensor:

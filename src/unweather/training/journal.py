@@ -14,6 +14,8 @@ from unweather.storage import write_atomically
 
 log = logging.getLogger(__name__)
 
+LOG, SAMPLES = "log.jsonl", "samples.png"
+
 
 class Journal:
     def __init__(self, output: Path, step: int) -> None:
@@ -33,7 +35,7 @@ class Journal:
         if samples is not None:
             self.curves.add_image("damaged, restored, clean", samples, step)
             pixels = media.from_float(samples.permute(1, 2, 0).numpy(), np.dtype(np.uint8))
-            media.write(media.Picture("PNG", [media.Page(pixels)]), self.output / "samples.png")
+            media.write(media.Picture("PNG", [media.Page(pixels)]), self.output / SAMPLES)
         self.curves.flush()
         self.write_log(history)
         shown = "".join(f", {name} {_headline(measures)}" for name, measures in sets.items())
@@ -41,7 +43,7 @@ class Journal:
 
     def write_log(self, history: list[dict[str, Any]]) -> None:
         lines = "".join(json.dumps(entry) + "\n" for entry in history)
-        write_atomically(self.output / "log.jsonl", lines.encode())
+        write_atomically(self.output / LOG, lines.encode())
 
     def close(self) -> None:
         self.curves.close()

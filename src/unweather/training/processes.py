@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from unweather import hardware
 from unweather.errors import UnweatherError
 
 Result = TypeVar("Result")
@@ -65,8 +66,8 @@ def joined(device: torch.device) -> Iterator[Processes]:
     if not started and int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Processes(0, 1, device)
         return
-    if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", device.index or 0)))
+    device = hardware.own_device(device)
+    if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)
     if not started:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)

@@ -8,6 +8,7 @@ import pydantic
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from unweather import hardware, losses
+from unweather.checkpoints import WEIGHTS
 from unweather.degradations import Chain
 from unweather.errors import unknown_name
 from unweather.evaluation.protocols import choose_protocol
@@ -18,6 +19,14 @@ from unweather.models.priornet.colour import THUMBNAIL
 def _beside_recipe(path: Path, info: pydantic.ValidationInfo) -> Path:
     folder: Path = info.context or Path()
     return (folder / Path(str(path).replace("\\", "/")).expanduser()).resolve()
+
+
+def is_named(weights: object) -> bool:
+    return isinstance(weights, str) and (weights in WEIGHTS or weights.startswith("hf://"))
+
+
+def _weights(given: str | Path, info: pydantic.ValidationInfo) -> str | Path:
+    return given if is_named(given) else _beside_recipe(Path(given), info)
 
 
 def _checked_by(check: Any) -> AfterValidator:
@@ -132,7 +141,7 @@ class Recipe(_Section):
     classes: ClassSettings | None = None
     scale: Annotated[int, Field(ge=1, le=8, strict=True)] = 1
     model: dict[str, Any] = {}
-    init: Location | None = None
+    init: Annotated[str | Path, AfterValidator(_weights)] | None = None
     inject_hog: Injection | None = None
     branch: Literal["local", "colour"] | None = None
     losses: Annotated[dict[str, Amount], _checked_by(_check_losses)] = {"log_mse": 1.0}

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pydantic
 
 from unweather.errors import UsageError, unknown_name
-from unweather.training.recipe import Recipe
+from unweather.training.recipe import Recipe, is_named
 
 NAMED = {path.stem: path for path in sorted((Path(__file__).parents[1] / "recipes").glob("*.toml"))}
 Source = str | os.PathLike[str]
@@ -113,6 +113,8 @@ def _from_here(values: Values) -> Values:
     def located(key: str, value: Any) -> Any:
         if isinstance(value, dict):
             return value if key == "model" else _from_here(value)
+        if key == "init" and is_named(value):
+            return value
         is_place = key in places and isinstance(value, str | os.PathLike)
         return Path(value).expanduser().absolute() if is_place else value
 

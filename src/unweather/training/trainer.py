@@ -19,13 +19,13 @@ from unweather.models import FcaNet, PriorNet, contract_of
 from unweather.storage import remove_partial_files
 from unweather.training.batches import batches
 from unweather.training.classification import Classification
-from unweather.training.journal import Journal
+from unweather.training.journal import LOG, SAMPLES, Journal
 from unweather.training.learner import Learner
 from unweather.training.problem import INDEX, Problem
 from unweather.training.processes import Processes, joined
 from unweather.training.recipe import Recipe
 from unweather.training.restoration import Restoration
-from unweather.training.state import WEIGHTS, State, find_checkpoint
+from unweather.training.state import CHECKPOINT, WEIGHTS, State, find_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -125,7 +125,9 @@ def _fastest_convolutions() -> Iterator[None]:
 
 def _prepare_output(state: State, problem: Problem) -> None:
     """An unwritable folder should fail now, and not an hour from now."""
-    remove_partial_files(state.recipe.output)
+    remove_partial_files(
+        state.recipe.output / name for name in (INDEX, CHECKPOINT, WEIGHTS, LOG, SAMPLES)
+    )
     problem.library.save_index(state.recipe.output / INDEX)
     if not state.step:
         state.save()

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 
 class Seen(NamedTuple):
-    """A layer's first argument, and the weights (batch, heads, queries, keys) that it attended by."""
+    """A layer's first argument, and its attention weights (batch, heads, queries, keys)."""
 
     given: Tensor
     weights: list[Tensor]

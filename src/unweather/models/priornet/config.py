@@ -6,7 +6,7 @@ from unweather.models.contract import Contract
 from unweather.models.priornet.colour import ATTENTIONS
 from unweather.models.priornet.survey import DETECTED
 
-_HOG_REACH = {"learned": 4, "smooth": 6}
+_HOG_REACH = {"learned": 4, "smooth": 8}
 
 
 @dataclass(frozen=True)

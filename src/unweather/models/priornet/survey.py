@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
 from unweather import ops
 from unweather.fixes import COLOUR_FIXES, LOCAL_FIXES
@@ -68,6 +69,14 @@ class Survey:
                 tile = changed.clamp(tile.clamp(max=0), tile.clamp(min=1)).to(tile.dtype)
         return tile
 
+    def toward(self, other: "Survey", share: float) -> "Survey":
+        """That share of the way to the survey of another frame."""
+        ours, theirs = ((each.found, each.brightening, each.dehazing) for each in (self, other))
+        found, brightening, dehazing = tree_map(
+            lambda a, b: None if a is None else a.lerp(b, share), ours, theirs
+        )
+        return replace(self, found=found, brightening=brightening, dehazing=dehazing)
+
     def without_shut_gates(self) -> "Survey":
         """What was not found then costs no time, and changes no bit."""
         found = {name: gate for name, gate in self.found.items() if gate.max() > _SHUT}
@@ -83,7 +92,9 @@ class Surveyor(nn.Module):
 
     def forward(self, pick: Pick, height: int, width: int, fixes: Sequence[str]) -> Survey:
         thumbnail = F.avg_pool2d(pick(_points(height), _points(width)), _POINTS).clamp(0, 1)
-        found = {name: thumbnail.new_ones(len(thumbnail)) for name in fixes if name not in DETECTED}
+        found = {
+            name: thumbnail.new_ones(thumbnail.shape[0]) for name in fixes if name not in DETECTED
+        }
         if any(name in fixes for name in FOUND_IN_SAMPLES):
             odds = self.sample_odds(pick, height, width)
             found |= {name: self._gate(name, odds[name]) for name in odds if name in fixes}
@@ -104,8 +115,8 @@ class Surveyor(nn.Module):
         rows, columns = _runs(height), _runs(width)
         mosaic = pick(rows.flatten(), columns.flatten()).clamp(0, 1)
         grid = mosaic.unflatten(3, columns.shape).unflatten(2, rows.shape)
-        samples = ops.pad_to_multiple(grid.permute(0, 2, 4, 1, 3, 5).flatten(0, 2), 16)
-        odds = ops.precise(self.detector(samples)).unflatten(0, (len(mosaic), -1))
+        samples = grid.permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
+        odds = ops.precise(self.detector(samples)).unflatten(0, (mosaic.shape[0], -1))
         return dict(zip(FOUND_IN_SAMPLES, odds.mean(1).unbind(1), strict=True))
 
     def _gate(self, name: str, odds: Tensor) -> Tensor:
@@ -126,7 +137,9 @@ def _points(length: int) -> Tensor:
 
 def _runs(length: int) -> Tensor:
     """The places along one side that the samples cover: (samples, side)."""
-    side = min(length, _SAMPLE)
-    count = min(length // side, _SAMPLES)
+    side = torch.sym_min(length, _SAMPLE)
+    count = torch.sym_min(length // side, _SAMPLES)
     starts = (2 * torch.arange(count) + 1) * length // (2 * count) - side // 2
-    return starts.clamp(0, length - side)[:, None] + torch.arange(side)
+    # The detector halves its maps four times, so a small picture is mirrored to fit.
+    places = starts[:, None] + torch.arange((side + 15) // 16 * 16)
+    return ops.mirrored(places, length)

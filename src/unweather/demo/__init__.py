@@ -1,0 +1,5 @@
+"""A local web page. It needs the `demo` extra."""
+
+from unweather.demo.server import serve
+
+__all__ = ["serve"]

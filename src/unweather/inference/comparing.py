@@ -1,0 +1,33 @@
+"""A result beside its input."""
+
+import numpy as np
+
+from unweather import media
+from unweather.media import Page, Pixels
+
+_SAMPLED_SIDE = 256
+
+
+def side_by_side(page: Page, result: Pixels) -> Pixels:
+    """Stored so that the page is shown on the left and the result on the right."""
+    scale = len(result) // len(page.pixels)
+    before = page.upright().repeat(scale, 0).repeat(scale, 1)
+    return page.from_upright(np.hstack([before, page.with_pixels(result).upright()])).pixels
+
+
+def levels_apart(page: Page, result: Pixels) -> float:
+    """The root mean square of the change, in levels of 255, over a sample of the pixels."""
+    step, scale = (
+        max(1, min(page.pixels.shape[:2]) // _SAMPLED_SIDE) | 1,
+        len(result) // len(page.pixels),
+    )
+    before, after = page.pixels[::step, ::step], result[:: step * scale, :: step * scale]
+    return 255 * float(np.sqrt(np.mean((media.to_float(after) - media.to_float(before)) ** 2)))
+
+
+def has_pattern_from_nothing(page: Page, result: Pixels) -> bool:
+    """Whether a picture of one colour came back more than 3 levels from flat."""
+    first = page.pixels[0, 0]
+    if (page.pixels[0] != first).any() or (page.pixels != first).any():
+        return False
+    return bool(media.to_float(np.ptp(result, (0, 1))).max() > 6.5 / 255)

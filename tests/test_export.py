@@ -1,0 +1,60 @@
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from helpers import noisy, psnr, randomised
+from test_fixes import network_that
+
+import unweather
+from unweather import exporting
+from unweather.models import Upscaler
+
+TINY = {"width": 4, "blocks": (1, 1), "refinement": 0}
+NETWORKS = {
+    "priornet": lambda: network_that(finds=True),
+    "window-transformer": lambda: unweather.create_model(
+        "window-transformer-small", width=8, blocks=(3,), scale=2
+    ),
+    "histoformer": lambda: unweather.create_model("histoformer", **TINY, heads=(1, 2)),
+    "hogformer": lambda: unweather.create_model("hogformer", **TINY, heads=(1, 2)),
+    "code-grey": lambda: Upscaler(
+        unweather.create_model("code-grey", **TINY, cells=(4, 2), spatial_squeezes=(2, 1)), 2
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_onnx_agrees_at_sizes_that_were_not_traced(name, tmp_path, command):
+    network = randomised(NETWORKS[name](), 0.01).eval()
+    unweather.save_model(network, tmp_path / "net")
+    fix = ["all"] * (name == "priornet")
+    status, _, lines = command(
+        "export", tmp_path / "net", "-o", tmp_path / "a.onnx", *["--fix"] * len(fix), *fix
+    )
+    assert status == 0, lines
+    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+    ((given,), (_,)) = session.get_inputs(), session.get_outputs()
+    assert given.shape == ["batch", network.contract.channels, "height", "width"]
+    for batch, *size in ((1, 72, 72), (2, 67, 101), (1, 1, 1), (1, 5, 300), (1, 140, 530)):
+        x = torch.rand(batch, network.contract.channels, *size)
+        with torch.no_grad():
+            wanted = network(x, *fix).clamp(0, 1)
+        assert psnr(session.run(None, {"image": x.numpy()})[0], wanted) > 60
+
+
+def test_the_shipped_weights_restore_in_onnx_runtime(photo, tmp_path):
+    assert exporting.export_onnx("priornet", tmp_path / "a.onnx") > 80
+    image = noisy(photo)[:150, :203] / np.float32(255)
+    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+    (result,) = session.run(None, {"image": image.transpose(2, 0, 1)[None]})[0]
+    assert psnr(result.transpose(1, 2, 0), unweather.restore(image, precision="float32")) > 60
+
+
+def test_a_graph_that_disagrees_is_not_written(tmp_path):
+    class Fickle(torch.nn.Module):
+        def forward(self, x):
+            return x / 2 if torch.compiler.is_exporting() else x
+
+    with pytest.raises(unweather.UnweatherError, match="agrees to"):
+        exporting.export_onnx(Fickle(), tmp_path / "a.onnx")
+    assert not list(tmp_path.iterdir())
