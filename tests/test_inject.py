@@ -12,6 +12,7 @@ from torch import nn
 import unweather
 from unweather import inject
 from unweather.inject import interception
+from unweather.inject.guide import _stride_of_host
 from unweather.layers import HogAttention, biased_attention, swin
 from unweather.layers.hog_bias import FORMS
 from unweather.layers.swin import SwinBlock
@@ -266,7 +267,8 @@ def test_a_saved_network_comes_back_with_the_prior_that_it_had(hog, scale, tmp_p
 def test_the_prior_has_a_faster_group_that_waits_for_its_warm_up():
     model = injected("swin-like", trained=False, form="fixed")
     optimizer = torch.optim.AdamW(inject.hog_groups(model, 1e-3))
-    schedule, gains = inject.hog_warmup(optimizer, 2), []
+    schedule, gains = torch.optim.lr_scheduler.MultiStepLR(optimizer, [3]), []
+    inject.hog_warmup(optimizer, 2)
     assert sum(len(g["params"]) for g in optimizer.param_groups) == len(list(model.parameters()))
     for _ in range(3):
         optimizer.zero_grad()
@@ -276,3 +278,51 @@ def test_the_prior_has_a_faster_group_that_waits_for_its_warm_up():
         gains.append(model.blocks[0].hog_prior.gain.abs().max().item())
     assert gains[:2] == [0, 0]
     assert 2e-3 < gains[2] < 1.1e-2
+    assert optimizer.param_groups[0]["lr"] == pytest.approx(1e-4)
+
+
+def test_a_given_guide_ends_with_its_block_whenever_the_backward_pass_comes():
+    model, x, other = injected("swin-like"), pictures(), pictures()
+    expected = model(x)
+    with inject.guided_by(other):
+        loss = model(x).sum() + model(x).sum()
+    loss.backward()
+    assert torch.equal(model(x), expected)
+
+
+@pytest.mark.parametrize(
+    ("size", "grid", "window", "stride"),
+    [
+        ((33, 33), (16, 16), None, 2),
+        ((33, 33), (17, 17), None, 2),
+        ((230, 230), (14, 14), None, 16),
+        ((48, 64), (8, 8), None, None),
+        ((130, 150), (64, 64), 8, 4),
+        ((13, 18), (16, 24), 8, 1),
+    ],
+)
+def test_the_guide_is_padded_cropped_or_resized_as_the_host_does(size, grid, window, stride):
+    found = _stride_of_host(torch.empty(1, 1, *size), grid, window)
+    assert found == (stride and (stride, stride))
+
+
+def test_priors_in_parts_of_a_model_come_back_as_they_were(tmp_path):
+    model, x = window_transformer(blocks=(2, 2)), pictures()
+    for radius, group in enumerate(model.groups, 1):
+        unweather.inject_hog(group, radius=radius)
+    unweather.save_model(randomised(model), tmp_path / "net")
+    assert torch.equal(unweather.load_model(tmp_path / "net")(x), model(x))
+
+
+def test_weights_load_whichever_side_has_the_prior(tmp_path):
+    plain, guided, x = SwinLike(), injected("swin-like"), pictures()
+    unweather.save_model(plain, tmp_path / "plain")
+    unweather.save_model(guided, tmp_path / "guided")
+    inject.save_hog(nn.DataParallel(guided), tmp_path / "prior")
+    unweather.load_weights(fresh := SwinLike(), tmp_path / "guided")
+    assert torch.equal(fresh(x), guided.cpu()(x))
+    unweather.load_weights(guided, tmp_path / "plain")
+    inject.load_hog(plain, tmp_path / "prior")
+    assert torch.equal(guided(x), plain(x))
+    with pytest.raises(unweather.UsageError, match="DistributedDataParallel"):
+        guided._replicate_for_data_parallel()

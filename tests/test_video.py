@@ -179,3 +179,49 @@ def test_brightness_is_steady_within_a_scene_and_starts_anew_at_a_cut():
     assert np.abs(np.diff(steady)).max() < np.abs(np.diff(alone)).max() / 10
     other = scene(1) / np.float32(700)
     np.testing.assert_array_equal(restore_next(Page(other, duration=40), None), restorer(other))
+
+
+def test_an_avi_with_reordered_frames_keeps_its_pace_and_half_of_one_is_refused(tmp_path, restorer):
+    drifting = [np.roll(noisy(scene(0), 5), step, 1) for step in range(48)]
+    source = write_clip(tmp_path / "a.avi", drifting)
+    Restorer(strength=0).restore_file(source, tmp_path / "b.mp4")
+    assert times(frames_of(tmp_path / "b.mp4")) == pytest.approx(np.arange(48) / 24, abs=1e-3)
+    source.write_bytes(source.read_bytes()[: source.stat().st_size * 2 // 3])
+    with pytest.raises(FileError, match="truncated"):
+        Restorer(strength=0).restore_file(source, tmp_path / "c.mp4")
+
+
+def test_a_transport_stream_starts_at_zero_in_another_container(tmp_path, restorer):
+    source = write_clip(tmp_path / "a.ts", [scene(0)] * 3, times=[100_000, 100_040, 100_080])
+    restorer.restore_file(source, tmp_path / "b.mkv")
+    assert times(frames_of(tmp_path / "b.mkv")) == pytest.approx([0, 0.04, 0.08], abs=1e-3)
+
+
+def test_hdr10_metadata_survives(tmp_path, restorer):
+    display = "master-display=G(13250,34500)B(7500,3000)R(34000,16000)WP(15635,16450)L(10000000,50)"
+    options = {"x265-params": f"log-level=none:max-cll=1000,400:{display}"}
+    source = write_clip(tmp_path / "a.mp4", [scene(0, 64, 64)], codec="libx265", options=options)
+    restorer.restore_file(source, tmp_path / "b.mp4")
+    before, after = (frames_of(path)[0].side_data for path in (source, tmp_path / "b.mp4"))
+    for name in ("MASTERING_DISPLAY_METADATA", "CONTENT_LIGHT_LEVEL"):
+        assert bytes(after[name]) == bytes(before[name])
+
+
+def test_an_unknown_codec_and_a_container_that_cannot_turn_are_refused(tmp_path, command):
+    data = (FILES / "video" / "h264_rotate90.mov").read_bytes()
+    (tmp_path / "a.mov").write_bytes(data.replace(b"avc1", b"zzzz").replace(b"avcC", b"zzzC"))
+    status, _, (line,) = command("restore", tmp_path / "a.mov")
+    assert (status, "cannot be decoded" in line) == (1, True)
+    assert command("restore", tmp_path / "a.mov", "-o", tmp_path / "b.avi")[0] == 2
+
+
+def test_a_full_disk_is_not_blamed_on_the_input(tmp_path, restorer):
+    resource = pytest.importorskip("resource")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, before[1]))
+    try:
+        with pytest.raises(FileError, match=r"b\.mp4: cannot be written"):
+            Restorer(strength=0).restore_file(FILES / "video" / "h264_aac.mp4", tmp_path / "b.mp4")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert not list(tmp_path.iterdir())

@@ -84,3 +84,5 @@ def test_a_recipe_injects_the_prior_into_trained_weights_and_resumes(recipe, tmp
         train(settings, progress=stop_at(12))
     (prior,) = unweather.inject.hog_layers(unweather.load_model(train(settings))).values()
     assert prior.gain.any()
+    again = {"init": tmp_path / "run" / "model.safetensors", "output": tmp_path / "again"}
+    assert train(settings.model_copy(update=again | {"steps": 1})).exists()

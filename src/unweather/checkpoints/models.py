@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from unweather.checkpoints import author_keys, reading, recognition
 from unweather.checkpoints.catalogue import WEIGHTS, fetch_address
 from unweather.checkpoints.reading import Tensors
-from unweather.errors import FileError
-from unweather.inject.files import attach_described, describe_hog
+from unweather.errors import FileError, UnweatherError
+from unweather.inject.attaching import PRIOR, hog_layers, remove_hog
+from unweather.inject.files import attach_described, describe_hog, unwrapped
 from unweather.layers import FrequencyAttention
 from unweather.models import ARCHITECTURES, PRESETS, Upscaler, architecture_of, build, contract_of
 from unweather.storage import write_atomically
@@ -61,18 +62,34 @@ def load_model(source: Source = "priornet") -> nn.Module:
 
 
 def load_weights(module: nn.Module, source: Source) -> None:
-    """Fill your own network, block or layer from such a file. On an error it is unchanged."""
-    path = locate(source)
-    module, weights = inner_network(module), load_checkpoint(path).weights
-    names = module.state_dict().keys()
-    unwrapped = {key.removeprefix("module."): value for key, value in weights.items()}
-    readings = (
-        author_keys.rename(weights),
-        author_keys.without_prefixes(weights),
-        unwrapped,
-        weights,
-    )
-    _fill(module, max(readings, key=lambda reading: len(reading.keys() & names)), path)
+    """Fill your own network, block or layer from such a file. On an error it is unchanged.
+
+    A HOG prior that only the file has is injected, and one that only the module has is kept.
+    """
+    path, module = locate(source), inner_network(module)
+    weights, _, metadata = load_checkpoint(path)
+    had_prior = bool(hog_layers(module))
+    try:
+        if not had_prior:
+            attach_described(module, metadata)
+        names = module.state_dict().keys()
+        bare = {key.removeprefix("module."): value for key, value in weights.items()}
+        readings = (
+            author_keys.rename(weights),
+            author_keys.without_prefixes(weights),
+            bare,
+            weights,
+        )
+        weights = max(readings, key=lambda reading: len(reading.keys() & names))
+        if not any(PRIOR in key for key in weights):
+            weights |= {key: value for key, value in module.state_dict().items() if PRIOR in key}
+        _fill(module, weights, path)
+    except (UnweatherError, AttributeError) as error:
+        if not had_prior:
+            remove_hog(module)
+        if isinstance(error, FileError):
+            raise
+        raise FileError(f"{path}: its HOG prior does not fit: {error}") from error
 
 
 def save_model(network: nn.Module, path: Source) -> None:
@@ -82,15 +99,8 @@ def save_model(network: nn.Module, path: Source) -> None:
 
 def inner_network(network: nn.Module) -> nn.Module:
     """The module whose tensors a file holds."""
-    network = _unwrapped(network)
+    network = unwrapped(network)
     return network.network if isinstance(network, Upscaler) else network
-
-
-def _unwrapped(network: nn.Module) -> nn.Module:
-    if isinstance(network, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return _unwrapped(network.module)
-    compiled = getattr(network, "_orig_mod", None)
-    return network if compiled is None else _unwrapped(compiled)
 
 
 def is_ours(network: nn.Module) -> bool:
@@ -105,7 +115,7 @@ def describe(network: nn.Module) -> dict[str, str]:
     return {
         "architecture": architecture_of(config) if ours else _FOREIGN,
         "config": json.dumps(asdict(config) if ours else {"class": type(inner).__name__}),
-        "scale": str(contract_of(_unwrapped(network)).scale),
+        "scale": str(contract_of(unwrapped(network)).scale),
     } | describe_hog(inner)
 
 

@@ -16,6 +16,7 @@ def restore(
     fix: options.Fix = None,
     strength: float = 1.0,
     side_by_side: bool = False,
+    skip_videos: bool = False,
     model: options.Model = "priornet",
     memory: options.Memory = None,
     device: options.Device = None,
@@ -29,10 +30,11 @@ def restore(
         output: A file or a folder. By default photo.jpg becomes photo.restored.jpg.
         strength: From 0, which changes nothing, to 1.
         side_by_side: Write the input on the left and the result on the right.
+        skip_videos: Pass over the videos in folders.
     """
     from unweather.cli import jobs, planning
 
-    planned = planning.plan(inputs, output, "restored", videos=True)
+    planned = planning.plan(inputs, output, "restored", videos=not skip_videos)
 
     from unweather import checkpoints, hardware, media
     from unweather.inference import Restorer, comparing
@@ -46,7 +48,7 @@ def restore(
         device=hardware.own_device(hardware.choose_device(device)),
         precision=precision,
     )
-    changes: dict[Path, float] = {}
+    changes: dict[planning.Job, float] = {}
 
     def begin(job: planning.Job) -> media.Rewrite:
         def new_change() -> media.Change:
@@ -55,7 +57,7 @@ def restore(
             def change(page: media.Page, progress: media.Progress | None) -> media.Pixels:
                 result = restore_next(page, progress)
                 apart = comparing.levels_apart(page, result)
-                changes[job.source] = max(apart, changes.get(job.source, 0))
+                changes[job] = max(apart, changes.get(job, 0))
                 return comparing.side_by_side(page, result) if side_by_side else result
 
             return change
@@ -63,7 +65,8 @@ def restore(
         return media.Rewrite(*job, new_change)
 
     status = jobs.run(planned, begin, overwrite)
-    if alike := [path for path, apart in changes.items() if apart < _HARDLY_CHANGED * strength]:
+    slight = (job for job, apart in changes.items() if apart < _HARDLY_CHANGED * strength)
+    if alike := [job.source for job in slight if job.target.exists()]:
         names = f"{alike[0]}" + f" and {len(alike) - 1} more" * (len(alike) > 1)
         known = checkpoints.WEIGHTS.get(model)
         sought = ", ".join(restorer.fixes) if fix else known.trained_for if known else "damage"

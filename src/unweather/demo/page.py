@@ -2,7 +2,6 @@
 
 import html
 import io
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import wraps
@@ -25,7 +24,7 @@ from unweather.inference.surveying import surveyor_of
 _PREVIEW_SIDE = 2048
 
 
-def build_page(models: Sequence[str], folder: Path, options: dict[str, Any]) -> gr.Blocks:
+def build_page(models: Sequence[str], options: dict[str, Any]) -> gr.Blocks:
     networks = {name: load_model(name) for name in models}
     for network in networks.values():  # a wrong option should fail now, in the terminal
         Restorer(network, **options)
@@ -40,7 +39,8 @@ def build_page(models: Sequence[str], folder: Path, options: dict[str, Any]) -> 
         if upload is None:
             return None, gr.DownloadButton(interactive=False)
         source, network = Path(upload), networks[model]
-        target = Path(tempfile.mkdtemp(dir=folder)) / f"{source.stem}.restored{source.suffix}"
+        # Beside the upload, whose folder is named for its content: a new result replaces the old.
+        target = source.with_stem(f"{source.stem}.restored")
         before = _preview(source)
         fix = fixes if surveyor_of(network) else None
         restorer = Restorer(network, fix=fix, strength=strength, **options)

@@ -5,7 +5,6 @@ import signal
 import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from unweather.errors import UsageError
@@ -29,7 +28,7 @@ def serve(models: Sequence[str], port: int, **options: Any) -> None:
 
         from unweather.demo.page import build_page
 
-        page = build_page(models, Path(folder), options)
+        page = build_page(models, options)
         guards = [
             Middleware(TrustedHostMiddleware, allowed_hosts=[_LOOPBACK, "localhost"]),
             Middleware(BaseHTTPMiddleware, dispatch=_forbid_other_hosts),
@@ -50,7 +49,8 @@ def serve(models: Sequence[str], port: int, **options: Any) -> None:
         except OSError as error:
             raise UsageError(f"port {port} is taken; give another with --port") from error
         stopped = threading.Event()
-        signal.signal(signal.SIGTERM, lambda *_: stopped.set())
+        for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+            signal.signal(ending, lambda *_: stopped.set())
         print(f"http://{_LOOPBACK}:{port}", flush=True)
         try:
             while not stopped.wait(0.5):  # Windows delivers Ctrl-C only between waits

@@ -20,15 +20,17 @@ log = logging.getLogger(__name__)
 
 PRIOR = "hog_prior"
 """The name of the child that each changed layer gains."""
+_REPLICATE = "_replicate_for_data_parallel"
 
 
 class InjectedBias(HogBias):
-    """`settings` are the arguments of `inject_hog` that would make it again."""
+    """`settings` are arguments of `inject_hog`, and `path` leads from its model to the layer."""
 
     def __init__(self, name: str, layout: Layout, settings: dict[str, Any]) -> None:
         form, bins, radius = (settings[key] for key in ("form", "bins", "radius"))
         super().__init__(layout.heads, layout.window, bins, form=form, radius=radius)
-        self.name, self.layout, self.settings = name or "the model", layout, settings
+        self.path, self.name = name, name or "the model"
+        self.layout, self.settings = layout, settings
 
 
 def inject_hog(
@@ -89,6 +91,7 @@ def inject_hog(
         if isinstance(module, nn.TransformerEncoder):
             module.use_nested_tensor = False  # it would pack the tokens, and lose their grid
     _wrap(model, _guide)
+    vars(model)[_REPLICATE] = _refuse_replicas
     if not quiet:
         log.info(
             "the HOG prior guides %d of %d layers: %s", len(priors), len(found), some_of(priors)
@@ -112,6 +115,7 @@ def remove_hog(model: nn.Module) -> list[str]:
             del module.forward
             if wrapped.args[1] is not None:
                 module.forward = wrapped.args[1]
+        vars(module).pop(_REPLICATE, None)
         for key, hook in list(module._forward_pre_hooks.items()):
             if hook is _keep_from_fusing:
                 del module._forward_pre_hooks[key]
@@ -131,13 +135,16 @@ def _choose(names: list[str], layers: float | str | Sequence[str]) -> list[str]:
 
 
 def _placed(name: str, layout: Layout, grid: Size | None, patch: int | Size | None) -> Layout:
+    """What a layer finds in its arguments comes first, then what the caller says."""
+    if callable(layout.grid):
+        return layout._replace(patch=patch or layout.patch)
+    if grid or patch:
+        return layout._replace(grid=grid, patch=patch)
     if layout.grid is None and layout.patch is None:
-        if (grid is None) == (patch is None):
-            raise UsageError(
-                f"{name or 'the model'} does not tell how its tokens lie; "
-                "give either grid=(rows, columns) or patch=pixels"
-            )
-        layout = layout._replace(grid=grid, patch=patch)
+        raise UsageError(
+            f"{name or 'the model'} does not tell how its tokens lie; "
+            "give grid=(rows, columns) or patch=pixels"
+        )
     return layout
 
 
@@ -174,23 +181,26 @@ def _attend(layer: nn.Module, earlier: Any, /, *args: Any, **kwargs: Any) -> Any
 
 
 def _codes(layer: nn.Module, prior: InjectedBias, args: Any, kwargs: Any) -> Tensor:
-    guide, wanted, layout = current.guide, prior.settings["guide"], prior.layout
+    guide, wanted, layout = (
+        current.guide or current.in_backward,
+        prior.settings["guide"],
+        prior.layout,
+    )
     tokens_alone = isinstance(layer, nn.MultiheadAttention) and wanted == "auto"
     if guide is None and (layout.grid is None or not (wanted == "features" or tokens_alone)):
         raise UsageError(
             f"{prior.name} has no image to guide it; call the whole model with one, "
             "or this part within unweather.inject.guided_by(image)"
         )
-    patch = None
+    patch = (layout.patch, layout.patch) if isinstance(layout.patch, int) else layout.patch
     if layout.grid is not None:
         rows, columns = layout.grid(*args, **kwargs) if callable(layout.grid) else layout.grid
     else:
         assert guide is not None
-        assert layout.patch is not None
-        patch = (layout.patch, layout.patch) if isinstance(layout.patch, int) else layout.patch
+        assert patch is not None
         rows, columns = guide.image.shape[2] // patch[0], guide.image.shape[3] // patch[1]
     if guide is not None and wanted != "features":
-        return guide.codes(prior, (rows, columns), patch)
+        return guide.codes(prior, (rows, columns), patch and (patch[0], patch[1]))
     features = _as_map(layer, prior.name, (*args, *kwargs.values())[0], rows, columns)
     return prior.describe(guide_from_features(features)).permute(0, 2, 3, 1)
 
@@ -208,6 +218,10 @@ def _as_map(layer: nn.Module, name: str, tokens: Tensor, rows: int, columns: int
         raise UsageError(f"{name} does not fit a grid of {rows}x{columns} tokens: it has too few")
     features: Tensor = tokens[:, -rows * columns :].mT.unflatten(2, (rows, columns))
     return features
+
+
+def _refuse_replicas() -> None:
+    raise UsageError("nn.DataParallel cannot carry the prior; use DistributedDataParallel")
 
 
 def _keep_from_fusing(module: nn.Module, args: Any) -> None:

@@ -16,49 +16,61 @@ from unweather.layers import HogBias
 
 # Where a token stands for a large patch, edges are found this much finer than the tokens.
 _FINER = 4
+_MOST_PADDING = 128
 
 
 class Guide:
     def __init__(self, image: Tensor, given: bool = False) -> None:
         self.image, self.given = image.detach(), given
-        self._codes: dict[tuple[str, int, Size], Tensor] = {}
+        self._codes: dict[tuple[object, ...], Tensor] = {}
 
     def codes(self, prior: HogBias, grid: Size, patch: Size | None) -> Tensor:
         """(B, H, W, channels)."""
         if torch.compiler.is_compiling():  # it merges equal work by itself
             return self._describe(prior, grid, patch)
-        if (key := (prior.form, prior.bins, grid)) not in self._codes:
+        if (key := (prior.form, prior.bins, grid, patch)) not in self._codes:
             self._codes[key] = self._describe(prior, grid, patch)
         return self._codes[key]
 
     def _describe(self, prior: HogBias, grid: Size, patch: Size | None) -> Tensor:
         grey = ops.precise(self.image).mean(1, keepdim=True)
-        if patch:
-            grey = grey[..., : grid[0] * patch[0], : grid[1] * patch[1]]
-        else:
-            grey = _padded_like_host(grey, grid, prior.window or 1)
+        grey = _fitted(grey, grid, patch or _stride_of_host(grey, grid, prior.window))
         finer = _FINER if grey.shape[2] >= 2 * _FINER * grid[0] else 1
         codes = prior.describe(F.adaptive_avg_pool2d(grey, (finer * grid[0], finer * grid[1])))
         return F.avg_pool2d(codes, finer).permute(0, 2, 3, 1).contiguous()
 
 
-def _padded_like_host(image: Tensor, grid: Size, window: int) -> Tensor:
-    """Hosts pad below and to the right, and then halve their maps any number of times."""
+def _stride_of_host(image: Tensor, grid: Size, window: int | None) -> Size | None:
+    """The pixels for each token, or None for a host that resizes the image."""
     (height, width), (rows, columns), stride = image.shape[2:], grid, 1
-    in_step = height % rows == 0 or (rows % height == 0 and height >= window)
+    in_step = height % rows == 0 or (rows % height == 0 and height >= (window or 1))
     if in_step and height * columns == width * rows:
-        return image
+        return None
+    # Hosts pad below and to the right, and then halve their maps any number of times.
     while stride * rows < height or stride * columns < width:
         stride *= 2
-    missing = (0, stride * columns - width, 0, stride * rows - height)
-    return F.pad(
-        image, missing, "reflect" if missing[1] < width and missing[3] < height else "replicate"
+    padding = max(stride * rows - height, stride * columns - width)
+    if padding < (max(_MOST_PADDING, stride * window) if window else stride):
+        return stride, stride
+    stride = max(1, height // rows)  # a strided convolution leaves out what is left over
+    return (stride, stride) if (height // stride, width // stride) == grid else None
+
+
+def _fitted(image: Tensor, grid: Size, patch: Size | None) -> Tensor:
+    """Cropped or padded to what the tokens cover."""
+    if patch is None:
+        return image
+    rows, columns = (
+        ops.mirrored(torch.arange(count * side, device=image.device), length)
+        for count, side, length in zip(grid, patch, image.shape[2:], strict=True)
     )
+    return image[:, :, rows[:, None], columns]
 
 
 class _Current(threading.local):
     def __init__(self) -> None:
         self.guide: Guide | None = None
+        self.in_backward: Guide | None = None
 
 
 current = _Current()
@@ -95,9 +107,5 @@ def call_guided(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 def _return_to(guide: Guide) -> None:
     """Checkpointed layers run again in the backward pass, and need the guide of their own call."""
     state = vars(current)  # the pass may end in another thread
-    before, state["guide"] = state["guide"], guide
-
-    def leave() -> None:
-        state["guide"] = before if before is not None and before.given else None
-
-    torch.autograd.Variable._execution_engine.queue_callback(leave)
+    state["in_backward"] = guide
+    torch.autograd.Variable._execution_engine.queue_callback(lambda: state.update(in_backward=None))

@@ -66,14 +66,14 @@ def _swin(layer: Any) -> Layout | None:
     window, shift = (getattr(layer, name, None) for name in ("window_size", "shift_size"))
     if not (isinstance(heads, int) and isinstance(window, int) and isinstance(shift, int)):
         return None
-    grid = _argument(layer, "x_size") or getattr(layer, "input_resolution", None)
-    return Layout(heads, window, shift, grid)
+    grid = _arguments(layer, "x_size") or _arguments(layer, "H", "W")
+    return Layout(heads, window, shift, grid or getattr(layer, "input_resolution", None))
 
 
 def _swin2sr(layer: Any) -> Layout | None:
     if type(layer).__name__ != "Swin2SRLayer":
         return None
-    heads, grid = layer.attention.self.num_attention_heads, _argument(layer, "input_dimensions")
+    heads, grid = layer.attention.self.num_attention_heads, _arguments(layer, "input_dimensions")
     return Layout(heads, layer.window_size, layer.shift_size, grid)
 
 
@@ -93,10 +93,11 @@ def _size_of_map(x: Tensor, *_: Any, **__: Any) -> Sequence[int]:
     return x.shape[1:3]
 
 
-def _argument(layer: nn.Module, name: str) -> Callable[..., Any] | None:
+def _arguments(layer: nn.Module, *wanted: str) -> Callable[..., Any] | None:
     names = list(inspect.signature(layer.forward).parameters)
-    return partial(_take, name, names.index(name)) if name in names else None
+    return partial(_take, names, wanted) if set(wanted) <= set(names) else None
 
 
-def _take(name: str, place: int, /, *args: Any, **kwargs: Any) -> Any:
-    return kwargs[name] if name in kwargs else args[place]
+def _take(names: list[str], wanted: tuple[str, ...], /, *args: Any, **kwargs: Any) -> Any:
+    given = dict(zip(names, args, strict=False)) | kwargs
+    return given[wanted[0]] if len(wanted) == 1 else [given[name] for name in wanted]

@@ -119,7 +119,8 @@ class Interception(TorchFunctionMode):
 
     def _take(self, count: int, queries: int, keys: int) -> Tensor:
         extra, most = queries - self.codes.shape[1], 0 if self.prior.window else _MOST_EXTRA_TOKENS
-        if queries != keys or not 0 <= extra <= most:
+        whole_line = extra > 2 and extra in self.grid  # as a host that pads would add
+        if queries != keys or whole_line or not 0 <= extra <= most:
             self._refuse(f"{queries} tokens attend to {keys}, where {self.codes.shape[1]} should")
         self.done += count
         if self.done > self.codes.shape[0]:

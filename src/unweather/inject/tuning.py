@@ -1,10 +1,11 @@
 """Training the prior beside its host."""
 
+from itertools import count
 from typing import Any
 
 from torch import nn
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LambdaLR
+from torch.utils.hooks import RemovableHandle
 
 from unweather.errors import UsageError
 from unweather.layers import HogBias
@@ -33,9 +34,15 @@ def hog_groups(model: nn.Module, lr: float, boost: float = 10.0) -> list[dict[st
     return groups
 
 
-def hog_warmup(optimizer: Optimizer, steps: int) -> LambdaLR:
-    """A scheduler that holds the prior of `hog_groups` still for that many steps."""
+def hog_warmup(optimizer: Optimizer, steps: int) -> RemovableHandle:
+    """Hold the prior of `hog_groups` still for the optimizer's next steps. No rate is touched."""
     if not any(group.get("hog") for group in optimizer.param_groups):
         raise UsageError("make the optimizer from hog_groups(model, lr)")
-    waits = [steps if group.get("hog") else 0 for group in optimizer.param_groups]
-    return LambdaLR(optimizer, [lambda step, wait=wait: float(step >= wait) for wait in waits])  # type: ignore[misc]
+    taken = count()
+
+    def hold(*_: object) -> None:
+        for group in optimizer.param_groups if next(taken) < steps else ():
+            for parameter in group["params"] if group.get("hog") else ():
+                parameter.grad = None
+
+    return optimizer.register_step_pre_hook(hold)

@@ -13,15 +13,17 @@ from unweather import extras
 from unweather.errors import FileError, UnweatherError, UsageError
 from unweather.media.files import format_for, read, write
 from unweather.media.picture import Page, Pixels
-from unweather.media.video import CONTAINERS, is_video
+from unweather.media.video import is_video
 
 Progress = Callable[[float], None]
 Change = Callable[[Page, Progress | None], Pixels]
 
 
 def check_conversion(source: Path, target: Path) -> None:
-    if is_video(source) and not is_video(target):
-        raise UsageError(f"{target}: a video is written as one of {' '.join(CONTAINERS)}")
+    # The other containers cannot hold rotation, nor every time and sound.
+    fitting = dict.fromkeys([".mp4", ".m4v", ".mov", ".mkv", ".webm", source.suffix.lower()])
+    if is_video(source) and target.suffix.lower() not in fitting:
+        raise UsageError(f"{target}: this video can be written as {' '.join(fitting)}")
     if not is_video(source) and target.suffix.lower() != source.suffix.lower():
         format_for(target)
 

@@ -17,7 +17,7 @@ from unweather.checkpoints import (
 )
 from unweather.checkpoints.models import Checkpoint
 from unweather.errors import UsageError
-from unweather.inject import inject_hog
+from unweather.inject import hog_layers, inject_hog
 from unweather.models import (
     PRESETS,
     FcaNet,
@@ -76,7 +76,13 @@ def as_restorer(network: nn.Module, recipe: Recipe) -> nn.Module:
     if isinstance(network, PriorNet) and recipe.branch is None:
         network.drop_global_branch()
     if recipe.inject_hog is not None:
-        inject_hog(network, **recipe.inject_hog.model_dump())
+        wanted, priors = recipe.inject_hog.model_dump(), hog_layers(network).values()
+        if not priors or any(
+            prior.settings[key] != wanted[key]
+            for prior in priors
+            for key in ("form", "bins", "radius", "guide")
+        ):
+            inject_hog(network, **wanted)  # which refuses a network that has another
     sizes = {stage.size for stage in recipe.stages}
     if min(sizes) * recipe.scale < 8 and any("hog" in name for name in recipe.losses):
         raise UsageError("the HOG loss needs patches of at least 8 pixels")

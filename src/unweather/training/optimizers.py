@@ -81,7 +81,8 @@ class Optimizer:
         settings = self.settings
         for group in self._adamw.param_groups:
             rate = share_of_rate * (settings.adamw_rate * group["boost"])
-            group["lr"] = rate.to(group["params"][0]) if group["fused"] else rate.item()
+            if group["params"]:
+                group["lr"] = rate.to(group["params"][0].device) if group["fused"] else rate.item()
         self._adamw.step()
         moved = {name: value for name, value in self._matrices.items() if value.grad is not None}
         if not moved:
@@ -113,9 +114,13 @@ class Optimizer:
         for name, momentum in self._momenta.items():
             momentum.copy_(tensors[f"muon/{name}"])
         saved = self._adamw.state_dict()
-        for index, name in enumerate(self._others):
+        for index, (name, parameter) in enumerate(self._others.items()):
             prefix = f"adamw/{name}/"
             keys = (key for key in tensors if key.startswith(prefix))
             if state := {key.removeprefix(prefix): tensors[key] for key in keys}:
-                saved["state"][index] = state
+                # The fused step needs the moments in their parameter's layout.
+                saved["state"][index] = {
+                    key: value if key == "step" else torch.empty_like(parameter).copy_(value)
+                    for key, value in state.items()
+                }
         self._adamw.load_state_dict(saved)

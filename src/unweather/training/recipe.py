@@ -174,6 +174,8 @@ class Recipe(_Section):
             raise ValueError("give pairs, or photos and at least one of [tasks]")
         elif (self.photos or self.pairs) and all(t.photos or t.pairs for t in self.tasks.values()):
             raise ValueError("every task names its own data, so none would use photos or pairs")
+        if self.reuse and self.classes and not self.classes.mirror:
+            raise ValueError("reuse mirrors the pictures, which classes.mirror forbids")
         if self.branch and (self.scale > 1 or self.classes):
             raise ValueError("branch goes with neither scale nor [classes]")
         if self.branch == "colour" and {stage.size for stage in self.stages} != {THUMBNAIL}:

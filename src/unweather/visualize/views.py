@@ -11,6 +11,7 @@ from unweather import ops
 from unweather.inject.attaching import PRIOR
 from unweather.layers import CondensedAttention, FrequencyAttention, HogAttention, HogBias
 from unweather.layers.ordered_attention import OrderedAttention
+from unweather.layers.swin import SwinBlock
 from unweather.layers.windows import Windows
 from unweather.visualize.drawing import (
     Picture,
@@ -50,6 +51,8 @@ def magnitudes(image: Tensor) -> Picture:
 
 
 def prior_of(layer: nn.Module) -> HogBias | None:
+    if not isinstance(layer, HogAttention | SwinBlock):
+        return None
     prior = layer.prior if isinstance(layer, HogAttention) else getattr(layer, PRIOR, None)
     return prior if isinstance(prior, HogBias) and prior.window else None
 

@@ -1,5 +1,6 @@
 """One video track on its way from the input to the output."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 
@@ -19,6 +20,14 @@ _ENCODERS = {
     "prores": ("prores_ks", {}),
     "mjpeg": ("mjpeg", {"qmin": "2", "qmax": "2"}),
     "ffv1": ("ffv1", {}),
+}
+_NOT_WRITTEN = {
+    "MASTERING_DISPLAY_METADATA": "HDR10 metadata",
+    "DYNAMIC_HDR_PLUS": "HDR10+ metadata",
+    "DOVI_METADATA": "Dolby Vision metadata",
+    "SPHERICAL": "360-degree projection",
+    "STEREO3D": "stereo layout",
+    "A53_CC": "closed captions",
 }
 _HDR_CURVES = (16, 18)
 _ORIENTATIONS = {0: 1, 90: 8, 180: 3, 270: 6}
@@ -41,16 +50,26 @@ class Track:
         self.stream, self.change, self.shape = stream, change, (first.width, first.height)
         self.rate = stream.guessed_rate or stream.average_rate or Fraction(25)
         self.orientation = _ORIENTATIONS.get(first.rotation % 360, 1)
-        self.last_time = self.next_time = 0
+        self.last_time = self.next_time = self.undecoded = 0
+        self.slots: deque[int] = deque()
+        self.side_data = {kind.name: bytes(data) for kind, data in first.side_data.items()}
         self.durations: dict[int | None, int | None] = {}
         like = self._changed(first)
         self.pixel_format = like.format.name.replace("j", "")
         self.written = self._add_to(output, like)
-        if (matrix := first.side_data.get("DISPLAYMATRIX")) is not None:
+        if matrix := self.side_data.get("DISPLAYMATRIX"):
             self.written.set_display_matrix(np.frombuffer(matrix, np.int32).tolist())
 
     def recode(self, packet: "av.Packet[VideoStream]") -> "Iterator[av.Packet[VideoStream]]":
-        for frame in self.stream.decode(packet):
+        if self.stream.container.format.name == "avi" and packet.dts is not None:
+            self.slots.append(packet.dts)
+        try:
+            frames = self.stream.decode(packet)
+        except av.InvalidDataError:  # the frame before is shown for longer
+            frames, self.undecoded = [], self.undecoded + 1
+        for frame in frames:
+            if self.slots:  # AVI has a slot for each frame, and no times
+                frame.pts = self.slots.popleft()
             if (frame.width, frame.height) != self.shape:
                 raise Refused("its size changes on the way; cut it into parts")
             result = self._changed(frame)
@@ -72,6 +91,10 @@ class Track:
             packet.duration = self.durations.pop(packet.pts, packet.duration)
             yield packet
 
+    def losses(self) -> list[str]:
+        lost = [words for name, words in _NOT_WRITTEN.items() if name in self.side_data]
+        return lost + [f"{self.undecoded} frames that cannot be decoded"] * bool(self.undecoded)
+
     def _changed(self, frame: av.VideoFrame) -> av.VideoFrame:
         planes = Planes(as_planar(frame))
         page = Page(
@@ -81,6 +104,15 @@ class Track:
             duration=1000 / float(self.rate),
         )
         return planes.changed_to(self.change(page))
+
+    def _hdr10(self) -> Iterator[str]:
+        if data := self.side_data.pop("MASTERING_DISPLAY_METADATA", None):
+            ratios = np.frombuffer(data, np.int32, 20).reshape(10, 2)
+            units = ratios[:, 0] / ratios[:, 1].clip(1) * ([50000] * 8 + [10000] * 2)
+            form = "master-display=G({2},{3})B({4},{5})R({0},{1})WP({6},{7})L({9},{8})"
+            yield form.format(*units.round().astype(int))
+        if data := self.side_data.pop("CONTENT_LIGHT_LEVEL", None):
+            yield "max-cll={},{}".format(*np.frombuffer(data, np.uint32, 2))
 
     def _add_to(self, output: OutputContainer, like: av.VideoFrame) -> VideoStream:
         for codec in (self.stream.codec_context.codec.canonical_name, "h264", "hevc", "vp9"):
@@ -100,6 +132,8 @@ class Track:
             raise Refused(f"no encoder for {output.format.name} takes {self.pixel_format}")
         if encoder.startswith("libx26") and (like.width % 2 or like.height % 2):
             self.pixel_format = "yuv444p" + self.pixel_format[7:]  # the others need even sides
+        if encoder == "libx265":
+            options = options | {"x265-params": ":".join([options["x265-params"], *self._hdr10()])}
         written = output.add_stream(encoder, self.rate, dict(options))
         assert isinstance(written, VideoStream)
         context = written.codec_context
