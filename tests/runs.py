@@ -53,6 +53,6 @@ def weights(path):
 
 
 def python(*arguments):
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": ""}
     call = [sys.executable, *map(str, arguments)]
     return subprocess.run(call, capture_output=True, text=True, env=environment, timeout=300)

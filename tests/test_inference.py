@@ -229,4 +229,4 @@ def test_an_upscaler_enlarges_colours_and_alpha_with_or_without_tiles(memory, ph
 def test_published_networks_see_unclipped_noise_as_it_is():
     seen, image = [], np.float32([[-0.3, 0.5, 1.4]])
     Restorer(Stub(lambda x: seen.append(x.clone()) or x), precision="float32")(image)
-    np.testing.assert_array_equal(seen[0][0, 0, :1, :3], image)
+    np.testing.assert_array_equal(seen[0][0, 0, :1, :3].cpu(), image)

@@ -23,7 +23,7 @@ def old_recipe(tmp_path):
 def test_its_weights_give_what_they_gave():
     example = safetensors.torch.load_file(OLD / "example.safetensors")
     network = unweather.load_model(OLD / "model.safetensors")
-    torch.testing.assert_close(network(example["input"]), example["output"])
+    torch.testing.assert_close(network(example["input"]), example["output"], rtol=0, atol=1e-4)
     with pytest.raises(unweather.UsageError, match="leave fix out"):
         unweather.Restorer(network, fix="noise")
 

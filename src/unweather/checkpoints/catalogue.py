@@ -72,7 +72,7 @@ class Weights:
 WEIGHTS = {
     "priornet": Weights(
         network="priornet",
-        trained_for="noise, JPEG damage and rain",
+        trained_for="noise, JPEG damage, blur, rain, snow or haze",
         licence="MIT",
         location=Path(__file__).parents[1] / "weights" / "priornet.safetensors",
     ),

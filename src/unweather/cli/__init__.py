@@ -20,7 +20,7 @@ from unweather.errors import UnweatherError, UsageError
 
 app = App(
     name="unweather",
-    help="Remove noise, JPEG damage and rain from photos.",
+    help="Remove noise, JPEG damage, blur, rain, snow and haze from photos and video.",
     default_parameter=Parameter(negative=()),
     result_action="return_value",
     suppress_keyboard_interrupt=False,

@@ -111,10 +111,9 @@ def remove_hog(model: nn.Module) -> list[str]:
     for name in names:
         delattr(model.get_submodule(name), PRIOR)
     for module in model.modules():
-        while getattr(wrapped := vars(module).get("forward"), "func", None) in (_attend, _guide):
-            del module.forward
-            if wrapped.args[1] is not None:
-                module.forward = wrapped.args[1]
+        while getattr(vars(module).get("forward"), "func", None) in (_attend, _guide):
+            if (earlier := vars(module).pop("forward").args[1]) is not None:
+                module.forward = earlier
         vars(module).pop(_REPLICATE, None)
         for key, hook in list(module._forward_pre_hooks.items()):
             if hook is _keep_from_fusing:

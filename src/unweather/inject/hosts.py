@@ -37,12 +37,12 @@ Host = Callable[[nn.Module], Layout | None]
 
 def find_layers(model: nn.Module, hosts: Sequence[Host]) -> dict[str, Layout]:
     """By name, in the model's order. The first host to know a module has it, and all inside it."""
-    known = (*hosts, _ours, _swin, _swin2sr, _multihead)
+    known: tuple[Host, ...] = (*hosts, _ours, _swin, _swin2sr, _multihead)
 
     def visit(name: str, module: nn.Module, patch: Any) -> Iterator[tuple[str, Layout]]:
         if type(module).__name__ in ("ViTModel", "DeiTModel"):
             patch = module.get_submodule("embeddings.patch_embeddings").patch_size
-        layouts = (host(module) for host in (*known, partial(_vit, patch=patch)))
+        layouts = [*(host(module) for host in known), _vit(module, patch)]
         if layout := next(filter(None, layouts), None):
             yield name, layout
             return

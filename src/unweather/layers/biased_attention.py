@@ -45,7 +45,7 @@ def attend_biased(
         return F.scaled_dot_product_attention(query, key, value, bias, **options)
     output = F.scaled_dot_product_attention(query, key, value, bias.detach(), **options)
     scaled = query.detach() * (options.get("scale") or query.shape[3] ** -0.5)
-    result: Tensor = _GradientToBias.apply(output, bias, scaled, key.detach(), value.detach())
+    result: Tensor = _GradientToBias.apply(output, bias, scaled, key.detach(), value.detach())  # type: ignore[no-untyped-call]
     return result
 
 

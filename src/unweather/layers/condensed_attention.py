@@ -79,7 +79,9 @@ class _SlicedAttention(nn.Module):
         heads = _transpose_channels(self.qkv(x), channels).reshape(
             batch, 3, self.temperature.shape[1], -1, height * width
         )
-        q, k, v = (heads.mT if self.over_positions else heads).contiguous().unbind(1)
+        # A copy, because `contiguous` leaves an axis of length 1 a stride that CUDA refuses.
+        heads = heads.mT if self.over_positions else heads
+        q, k, v = heads.clone(memory_format=torch.contiguous_format).unbind(1)
         q = (unit_length(q, -1) * self.temperature).to(v.dtype)
         mixed = F.scaled_dot_product_attention(q, unit_length(k, -1), v, scale=1.0)
         mixed = (mixed.mT if self.over_positions else mixed).reshape(batch, -1, height, width)

@@ -72,7 +72,9 @@ class HogAttention(nn.Module):
         if histogram is None and image is None:
             histogram = self.prior.describe(guide_from_features(x))
         elif histogram is None and image is not None:
-            histogram = self.prior.describe(F.adaptive_avg_pool2d(image.detach(), x.shape[2:]))
+            histogram = self.prior.describe(
+                F.adaptive_avg_pool2d(image.detach(), (x.shape[2], x.shape[3]))
+            )
         assert histogram is not None
         if histogram.shape != (expected := (x.shape[0], self.prior.channels, *x.shape[2:])):
             raise ValueError(f"the histogram is {tuple(histogram.shape)}, not {expected}")

@@ -1,7 +1,10 @@
 """Each step's batch, made here or by worker processes."""
 
+import multiprocessing
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from multiprocessing.context import BaseContext
 
 import torch
 from torch.utils.data import DataLoader, Dataset
@@ -34,8 +37,7 @@ def batches(source: Source, recipe: Recipe, processes: Processes, start: int) ->
         batch_size=None,
         sampler=list(dict.fromkeys(_made_at(step, recipe) for step in steps)),
         num_workers=recipe.workers,
-        # Forking a process that has threads can hang, and only spawning works everywhere.
-        multiprocessing_context="spawn" if recipe.workers else None,
+        multiprocessing_context=_context() if recipe.workers else None,
         pin_memory=processes.device.type == "cuda",
         generator=torch.Generator(),
     )
@@ -48,6 +50,14 @@ def batches(source: Source, recipe: Recipe, processes: Processes, start: int) ->
         if _made_at(step + _REUSE_AFTER, recipe) == step:
             kept[step] = tuple(tensor.clone() for tensor in batch)  # a network may write to it
         yield batch if made_at == step else tuple(t.flip(3) if t.dim() == 4 else t for t in batch)
+
+
+def _context() -> BaseContext:
+    """Forking a process that has threads can hang. Spawned workers import PyTorch one by one."""
+    if sys.platform != "linux":
+        return multiprocessing.get_context("spawn")
+    multiprocessing.set_forkserver_preload([__name__])
+    return multiprocessing.get_context("forkserver")
 
 
 def _made_at(step: int, recipe: Recipe) -> int:

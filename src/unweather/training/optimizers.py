@@ -87,7 +87,8 @@ class Optimizer:
         moved = {name: value for name, value in self._matrices.items() if value.grad is not None}
         if not moved:
             return
-        weights, momenta = list(moved.values()), [self._momenta[name] for name in moved]
+        weights: list[Tensor] = list(moved.values())
+        momenta = [self._momenta[name] for name in moved]
         gradients = [weight.grad for weight in weights if weight.grad is not None]
         torch._foreach_lerp_(momenta, gradients, 1 - settings.momentum)
         # The order of the columns does not matter, and this one copies nothing channels-last.

@@ -24,6 +24,7 @@ ATTENTIONS: dict[str, Callable[[int], nn.Module]] = {
     "frequency": partial(FrequencyAttention, frequencies="low16", reduction=4),
 }
 _LEAST_TRANSMISSION = 0.12
+_MOST_STRETCH = 2.5  # beyond this, real fog turns into darkness and blocks
 _USUAL_BRIGHTNESS = 0.4
 
 
@@ -44,6 +45,7 @@ class Dehazing(NamedTuple):
         level, slope = _spread(self.maps, place).chunk(2, 1)
         veil = torch.addcmul(level, slope, image.mean(1, keepdim=True) - 0.5).sigmoid()
         stretch = 1 / (1 - (1 - _LEAST_TRANSMISSION) * veil) - 1
+        stretch = stretch.clamp(max=_MOST_STRETCH)
         return torch.addcmul(image, image - self.airlight, stretch * gate)
 
 
@@ -56,7 +58,7 @@ class Brightening(NamedTuple):
     shoulder: Tensor
 
     def __call__(self, image: Tensor, place: Place, gate: Tensor) -> Tensor:
-        mixed = sum(image[:, index, None] * self.matrix[:, index] for index in range(3))
+        mixed = (image[:, :, None] * self.matrix).sum(1)
         light = torch.addcmul(self.black, _spread(self.maps, place).exp(), mixed)
         bright = light * (1 + self.shoulder) / (1 + self.shoulder * light.clamp(min=0))
         return torch.addcmul(image, bright - image, gate)

@@ -89,5 +89,10 @@ def _round_up(value: int, multiple: int) -> int:
 
 
 PRESETS = {
-    "priornet": PriorNetConfig(widths=(48, 96, 160), encoder_blocks=(1, 2, 1), global_width=32)
+    "priornet": PriorNetConfig(
+        widths=(48, 96, 160),
+        encoder_blocks=(1, 2, 1),
+        global_width=32,
+        thresholds=(1.0, -3.5, -2.0, 5.0, -3.0),
+    )
 }

@@ -23,6 +23,8 @@ _POINTS = 4  # along each side of a thumbnail's pixel
 _SAMPLE, _SAMPLES = 128, 4  # the side of a sample, and the most along each side of the picture
 _STEEPNESS = 3.0
 _SHUT = 1e-3
+# Someone who names just one of them has seen it in the picture, which is evidence too.
+_WHEN_NAMED = 4.0
 
 
 @dataclass(frozen=True)
@@ -95,18 +97,19 @@ class Surveyor(nn.Module):
         found = {
             name: thumbnail.new_ones(thumbnail.shape[0]) for name in fixes if name not in DETECTED
         }
+        lean = _WHEN_NAMED * (sum(name in fixes for name in DETECTED) == 1)
         if any(name in fixes for name in FOUND_IN_SAMPLES):
             odds = self.sample_odds(pick, height, width)
-            found |= {name: self._gate(name, odds[name]) for name in odds if name in fixes}
+            found |= {name: self._gate(name, odds[name] + lean) for name in odds if name in fixes}
         survey = Survey(height, width, found)
         if "dark" in fixes:
             reading = self.colour(thumbnail)
-            found["dark"] = self._gate("dark", reading.odds[:, 1])
+            found["dark"] = self._gate("dark", reading.odds[:, 1] + lean)
             survey = replace(survey, brightening=reading.brightening)
             thumbnail = replace(survey, height=THUMBNAIL, width=THUMBNAIL).recolour(thumbnail)
         if "haze" in fixes:
             reading = self.colour(thumbnail)
-            found["haze"] = self._gate("haze", reading.odds[:, 0])
+            found["haze"] = self._gate("haze", reading.odds[:, 0] + lean)
             survey = replace(survey, dehazing=reading.dehazing)
         return survey
 
@@ -137,8 +140,9 @@ def _points(length: int) -> Tensor:
 
 def _runs(length: int) -> Tensor:
     """The places along one side that the samples cover: (samples, side)."""
-    side = torch.sym_min(length, _SAMPLE)
-    count = torch.sym_min(length // side, _SAMPLES)
+    least = torch.sym_min if isinstance(length, torch.SymInt) else min
+    side = least(length, _SAMPLE)
+    count = least(length // side, _SAMPLES)
     starts = (2 * torch.arange(count) + 1) * length // (2 * count) - side // 2
     # The detector halves its maps four times, so a small picture is mirrored to fit.
     places = starts[:, None] + torch.arange((side + 15) // 16 * 16)
