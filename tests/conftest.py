@@ -33,11 +33,15 @@ def restorer():
 
 @pytest.fixture
 def command(capfd):
-    """Runs the command, and returns its exit status, standard output and lines of errors."""
+    """Runs the command, and returns its exit status, standard output and lines of errors.
 
-    def call(*arguments):
+    Most test pictures are clean, so the note that says so is left out unless it is asked for.
+    """
+
+    def call(*arguments, notes=False):
         status = run([str(argument) for argument in arguments])
         out, err = capfd.readouterr()
-        return status, out, err.splitlines()
+        lines = [line for line in err.splitlines() if notes or "almost nothing" not in line]
+        return status, out, lines
 
     return call

@@ -9,11 +9,11 @@ import unweather
 from unweather import exporting
 from unweather.models import Upscaler
 
-TINY = {"width": 4, "blocks": (1, 1), "refinement": 0}
+TINY = {"width": 4, "blocks": (0, 1), "refinement": 0}
 NETWORKS = {
     "priornet": lambda: network_that(finds=True),
     "window-transformer": lambda: unweather.create_model(
-        "window-transformer-small", width=8, blocks=(3,), scale=2
+        "window-transformer-small", width=8, blocks=(2,), scale=2
     ),
     "histoformer": lambda: unweather.create_model("histoformer", **TINY, heads=(1, 2)),
     "hogformer": lambda: unweather.create_model("hogformer", **TINY, heads=(1, 2)),
@@ -40,14 +40,6 @@ def test_onnx_agrees_at_sizes_that_were_not_traced(name, tmp_path, command):
         with torch.no_grad():
             wanted = network(x, *fix).clamp(0, 1)
         assert psnr(session.run(None, {"image": x.numpy()})[0], wanted) > 60
-
-
-def test_the_shipped_weights_restore_in_onnx_runtime(photo, tmp_path):
-    assert exporting.export_onnx("priornet", tmp_path / "a.onnx") > 80
-    image = noisy(photo)[:150, :203] / np.float32(255)
-    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
-    (result,) = session.run(None, {"image": image.transpose(2, 0, 1)[None]})[0]
-    assert psnr(result.transpose(1, 2, 0), unweather.restore(image, precision="float32")) > 60
 
 
 def test_a_graph_that_disagrees_is_not_written(tmp_path):

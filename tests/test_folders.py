@@ -99,7 +99,7 @@ def test_side_by_side_shows_the_input_on_the_left(name, tmp_path, command):
 
 def test_the_user_is_told_when_almost_nothing_changed(shoot, command, tmp_path):
     save(tmp_path / "in" / "flat.png", np.full((40, 40, 3), 128, np.uint8))
-    status, _, (line,) = command("restore", "in")
+    status, _, (line,) = command("restore", "in", notes=True)
     assert (status, line.startswith(f"in{os.sep}flat.png: almost nothing changed")) == (0, True)
     assert "noise" in line
 

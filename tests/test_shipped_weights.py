@@ -6,6 +6,7 @@ import pytest
 import skimage.data
 from helpers import psnr
 
+import unweather
 from unweather import degradations, media
 from unweather.checkpoints import WEIGHTS
 
@@ -21,6 +22,10 @@ def damaged(pixels, spec):
         ("noise:sigma=25", 10),
         ("camera:sigma=8", 4),
         ("jpeg:quality=10", 1),
+        ("blur:sigma=1.5", 2),
+        ("snow:amount=0.1", 8),
+        ("haze:density=1.5", 6),
+        ("noise:sigma=25+jpeg:quality=60", 4),
         ("rain:amount=0.3,opacity=0.8", 4),
         ("rain:amount=0.3,opacity=0.8+noise:sigma=10+jpeg:quality=70", 3),
     ],
@@ -28,6 +33,17 @@ def damaged(pixels, spec):
 def test_damage_is_reduced(spec, gain, photo, restorer):
     image = damaged(photo, spec)
     assert psnr(restorer(image), photo) > psnr(image, photo) + gain
+
+
+def test_a_night_photo_stays_dark_unless_asked(photo, restorer):
+    night = damaged(photo, "dark:stops=6,photons=30000")
+    assert abs(restorer(night).mean() - night.mean()) < 1
+    assert psnr(unweather.restore(night, fix="dark,noise"), photo) > psnr(night, photo) + 8
+
+
+def test_damage_that_is_not_asked_for_stays(photo):
+    rainy = damaged(photo, "rain:amount=0.3,opacity=0.8")
+    assert psnr(unweather.restore(rainy, fix="noise,jpeg"), rainy) > 36
 
 
 def test_a_clean_photo_is_left_alone(restorer):

@@ -68,7 +68,10 @@ def _trace(module: nn.Module, example: Tensor) -> bytes:
                 input_names=["image"],
                 output_names=["restored"],
                 dynamic_shapes=({0: free, 2: free, 3: free},),
-                custom_translation_table={torch.ops.aten.sort.stable: _stable_sort},
+                custom_translation_table={
+                    torch.ops.aten.sort.stable: _stable_sort,
+                    torch.ops.aten._upsample_bicubic2d_aa.vec: _enlarge,
+                },
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -90,6 +93,14 @@ def _stable_sort(x: Any, *, stable: bool = True, dim: int = -1, descending: bool
 
     length = op.Gather(op.Shape(x), op.Constant(value_ints=[dim]))
     return op.TopK(x, length, axis=dim, largest=descending, sorted=True)
+
+
+def _enlarge(x: Any, output_size: Any, align_corners: bool, scale_factors: Any) -> Any:
+    """`ops.enlarge`, whose filter is not that of ONNX's defaults."""
+    from onnxscript import opset18 as op
+
+    scales = op.Constant(value_floats=[1.0, 1.0, *scale_factors])
+    return op.Resize(x, None, scales, mode="cubic", cubic_coeff_a=-0.5, exclude_outside=1)
 
 
 def _check(module: nn.Module, content: bytes, image: Tensor) -> float:

@@ -15,6 +15,7 @@ from unweather.inject.hosts import Host, Layout, Size, find_layers
 from unweather.inject.interception import Interception
 from unweather.layers import HogBias
 from unweather.layers.hog_bias import guide_from_features
+from unweather.layers.swin import SwinBlock
 
 log = logging.getLogger(__name__)
 
@@ -173,6 +174,8 @@ def _attend(layer: nn.Module, earlier: Any, /, *args: Any, **kwargs: Any) -> Any
     prior: InjectedBias = getattr(layer, PRIOR)
     codes = _codes(layer, prior, args, kwargs)
     interception = Interception(prior.name, prior, codes, prior.layout.shift)
+    if isinstance(layer, SwinBlock):  # our own block takes it directly, which is faster
+        return _inner(layer, earlier)(*args, **kwargs, add_prior=interception.add_prior)
     with interception:
         result = _inner(layer, earlier)(*args, **kwargs)
     interception.check_done()

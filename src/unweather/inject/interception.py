@@ -48,6 +48,9 @@ class Interception(TorchFunctionMode):
             return torch.unflatten(*args, **kwargs)
         return func(*args, **kwargs)
 
+    def add_prior(self, bias: Tensor, windows: int, overwrite: bool) -> Tensor:
+        return self.bias_of(self._take(windows, *bias.shape[2:]), bias, overwrite)
+
     def check_done(self) -> None:
         if self.done != self.codes.shape[0]:
             self._refuse(f"it attended in {self.done} windows or maps, not {self.codes.shape[0]}")
@@ -59,10 +62,11 @@ class Interception(TorchFunctionMode):
                 scores
             )
         if torch.is_grad_enabled() or torch.compiler.is_compiling():
-            return scores + self.bias_of(codes).to(scores)
+            return self.bias_of(codes, scores)
         step = max(1, _CACHED_SCORES * (1 if scores.is_cpu else 32) // scores[0].numel())
         for part, its_codes in zip(scores.split(step), codes.split(step), strict=True):
-            part += self.bias_of(its_codes)
+            if (biased := self.bias_of(its_codes, part, overwrite=True)) is not part:
+                part.copy_(biased)
         return scores
 
     def _fused(
@@ -80,9 +84,7 @@ class Interception(TorchFunctionMode):
         count = query.shape[2]
         codes, mask = self._take(query.shape[0], count, key.shape[2]), _additive(attn_mask, query)
         if self.prior.window:
-            bias = self.bias_of(codes).to(query.dtype)
-            if mask is not None:
-                bias = bias + mask if torch.is_grad_enabled() else bias.add_(mask)
+            bias = self.bias_of(codes, mask).to(query.dtype)
             return attend_biased(query, key, value, bias, dropout_p=dropout_p, **options)
 
         def bias_for(rows: slice) -> Tensor:

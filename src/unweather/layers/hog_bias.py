@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -97,16 +98,38 @@ class HogBias(nn.Module):
             raise ValueError(f"codes of {tuple(codes.shape)} are not those of a grid of {grid}")
         return self._over_grid(codes, grid, rows or slice(None))
 
-    def for_windows(self) -> Callable[[Tensor], Tensor]:
-        """`forward` for windows, with the tables laid out once for any number of calls."""
+    def for_windows(self) -> Callable[..., Tensor]:
+        """`forward` for windows, with the tables laid out once for any number of calls.
+
+        The function also takes a `base` to add the bias to, as `ops.mix_shapes` does.
+        """
+        side, smooth = self.window or 0, self.form == "smooth"
+        from_tables = None if smooth else self._from_tables()
+
+        def bias_of(codes: Tensor, base: Tensor | None = None, overwrite: bool = False) -> Tensor:
+            if codes.shape[1:] != (expected := (side**2, self.channels)):
+                raise ValueError(f"each window's codes are {expected}, not {codes.shape[1:]}")
+            if from_tables is None:
+                return self._from_shapes(codes, base, overwrite)
+            return from_tables(codes) if base is None else base + from_tables(codes).to(base)
+
+        return bias_of
+
+    def _from_shapes(self, codes: Tensor, base: Tensor | None, overwrite: bool) -> Tensor:
+        """Mixing the codes first leaves six products for each pair, and no table to lay out."""
+        mixture = self.mixture.transpose(0, 1).flatten(1)
+        amounts = (codes.to(mixture.dtype) @ mixture).unflatten(2, (self.heads, _SHAPES))
+        shapes = _paired_shapes if torch.compiler.is_compiling() else _kept_shapes
+        table = shapes(self.window or 0, self.radius, mixture.dtype, mixture.device)
+        return ops.mix_shapes(amounts, table, base, overwrite)
+
+    def _from_tables(self) -> Callable[[Tensor], Tensor]:
         side, heads, tables = self.window or 0, self.heads, self._tables()
         # For each query, one matrix from its codes to the heads and the keys.
         query = by_pair(tables.query, side).permute(2, 1, 0, 3).flatten(2)
         key = None if tables.key is None else by_pair(tables.key, side).permute(3, 1, 0, 2)
 
         def bias_of(codes: Tensor) -> Tensor:
-            if codes.shape[1:] != (side**2, self.channels):
-                raise ValueError(f"codes are (windows, {side**2}, {self.channels}): {codes.shape}")
             by_place = codes.to(query.dtype).transpose(0, 1)
             bias: Tensor = by_place[..., : query.shape[1]].bmm(query).unflatten(2, (heads, -1))
             bias = bias.permute(1, 2, 0, 3)
@@ -120,7 +143,7 @@ class HogBias(nn.Module):
     def _over_grid(self, codes: Tensor, grid: tuple[int, int], rows: slice) -> Tensor:
         (height, width), tables = grid, self._tables()
         codes, count = codes.to(tables.query.dtype), height * width
-        down, across = self._offsets(codes.device)
+        down, across = _offsets(self.reach, codes.device)
         queries = torch.arange(count, device=codes.device)[rows, None]
         y, x = queries // width + down, queries % width + across
         # Neighbours beyond the border go to one more key, which is then cut off.
@@ -138,26 +161,48 @@ class HogBias(nn.Module):
         like = next(self.parameters())
         if self.form == "learned" and self.radius is None:
             return _Tables(self.query_table, self.key_table)
-        down, across = (steps.to(ops.precise_type(like)) for steps in self._offsets(like.device))
-        distance = down.hypot(across)
+        if self.form == "smooth":
+            return _Tables(self.mixture @ _shapes(self.reach, self.radius, like.dtype, like.device))
+        down, across = (
+            steps.to(ops.precise_type(like)) for steps in _offsets(self.reach, like.device)
+        )
+        distance = (down**2 + across**2).sqrt()
         within, length = distance <= (self.radius or math.inf), distance.clamp(min=1)
         if self.form == "learned":
             return _Tables(self.query_table * within, self.key_table * within)
-        if self.form == "smooth":
-            turning = torch.stack([across**2 - down**2, 2 * across * down]) / length**2
-            shapes = torch.cat(
-                [turning * length / 3, turning, distance[None] / 3, 1 / length[None]]
-            )
-            return _Tables(self.mixture @ (_SMOOTH_GAIN * within * shapes).to(like))
         angles = torch.arange(self.bins, device=like.device).to(distance)[:, None] * (
             math.pi / self.bins
         )
         along = (down * angles.cos() - across * angles.sin()).abs() / length * within
         return _Tables(self.gain[:, None, None] * self.bin_weights[:, None] * along.to(like))
 
-    def _offsets(self, device: torch.device) -> tuple[Tensor, Tensor]:
-        steps = torch.arange(-self.reach, self.reach + 1, device=device)
-        return steps.repeat_interleave(2 * self.reach + 1), steps.repeat(2 * self.reach + 1)
+
+def _offsets(reach: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    steps = torch.arange(-reach, reach + 1, device=device)
+    return steps.repeat_interleave(2 * reach + 1), steps.repeat(2 * reach + 1)
+
+
+def _shapes(reach: int, radius: int | None, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """(6, offsets): cos 2φ and sin 2φ, growing with the distance and not, and two round ones."""
+    down, across = (
+        s.to(torch.promote_types(dtype, torch.float32)) for s in _offsets(reach, device)
+    )
+    distance = (down**2 + across**2).sqrt()
+    length = distance.clamp(min=1)
+    turning = torch.stack([across**2 - down**2, 2 * across * down]) / length**2
+    shapes = torch.cat([turning * length / 3, turning, distance[None] / 3, 1 / length[None]])
+    return (_SMOOTH_GAIN * shapes * (distance <= (radius or math.inf))).to(dtype)
+
+
+def _paired_shapes(
+    side: int, radius: int | None, dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    """(queries, 6, keys)."""
+    return by_pair(_shapes(side - 1, radius, dtype, device), side).transpose(0, 1).contiguous()
+
+
+# Outside inference mode, or training could not use what inference had left here.
+_kept_shapes = cache(torch.inference_mode(False)(_paired_shapes))
 
 
 def guide_from_features(x: Tensor) -> Tensor:

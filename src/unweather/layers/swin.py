@@ -1,5 +1,7 @@
 """Plain attention in shifted windows (Liu et al., ICCV 2021)."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -10,6 +12,9 @@ from unweather.layers.windows import Windows, by_pair, keep_apart
 # Position biases must reach several units, at the rate that suits the other weights.
 _POSITION_GAIN = 10.0
 _CACHED_SCORES = 2**20
+
+AddPrior = Callable[[Tensor, int, bool], Tensor]
+"""Adds to the bias of the next so many windows, and may write over it if told so."""
 
 
 class SwinBlock(nn.Module):
@@ -36,14 +41,16 @@ class SwinBlock(nn.Module):
             nn.Linear(hidden, channels),
         )
 
-    def forward(self, x: Tensor, overwrite: bool = False) -> Tensor:
-        """With `overwrite`, inference may write the result over x."""
+    def forward(
+        self, x: Tensor, overwrite: bool = False, add_prior: AddPrior | None = None
+    ) -> Tensor:
+        """With `overwrite`, inference may write the result over x. `inject_hog` gives the prior."""
         windows = Windows(x.shape[1], x.shape[2], self.window, self.shift)
         bias = by_pair(self.positions * _POSITION_GAIN, self.window)[None]
         regions = windows.regions(x.shape[0], x.device)
         whole = torch.is_grad_enabled() or torch.compiler.is_compiling() or not x.is_cpu
         if whole or windows.padded or not overwrite:
-            return windows.merge(self._transform(windows.cut(x), bias, regions))
+            return windows.merge(self._transform(windows.cut(x), bias, regions, add_prior))
         # A few windows at a time, which stay in the cache through the whole block.
         pixels, step = x.flatten(0, 2), max(1, _CACHED_SCORES // bias.numel())
         places = windows.cut(torch.arange(len(pixels)).view(*x.shape[:3], 1))[..., 0]
@@ -51,14 +58,20 @@ class SwinBlock(nn.Module):
             part = slice(start, start + step)
             index = places[part].flatten()
             tokens = pixels.index_select(0, index).unflatten(0, (-1, self.window**2))
-            tokens = self._transform(tokens, bias, None if regions is None else regions[part])
+            tokens = self._transform(
+                tokens, bias, None if regions is None else regions[part], add_prior
+            )
             pixels.index_copy_(0, index, tokens.flatten(0, 1).to(pixels.dtype))
         return pixels.view(x.shape)
 
-    def _transform(self, tokens: Tensor, bias: Tensor, regions: Tensor | None) -> Tensor:
+    def _transform(
+        self, tokens: Tensor, bias: Tensor, regions: Tensor | None, add_prior: AddPrior | None
+    ) -> Tensor:
         heads = self.qkv(self.norm(tokens)).unflatten(2, (3 * self.heads, -1)).transpose(1, 2)
         query, key, value = heads.chunk(3, dim=1)
         bias = keep_apart(bias.to(query.dtype), regions)
+        if add_prior is not None:
+            bias = add_prior(bias, tokens.shape[0], regions is not None).to(query.dtype)
         if bias.requires_grad and bias.is_cpu:  # the fused kernel's fallback is slower than this
             mixed = (query * query.shape[3] ** -0.5 @ key.mT).add_(bias).softmax(-1) @ value
         else:

@@ -9,10 +9,12 @@ from unweather.ops.gradients import (
     orientation_code,
     sobel,
 )
+from unweather.ops.kernels import fast_kernels
+from unweather.ops.mixing import mix_shapes
 from unweather.ops.ordering import Order
 from unweather.ops.padding import mirrored, pad_to_multiple
 from unweather.ops.precision import comparable, precise, precise_type
-from unweather.ops.residual import fast_kernels, residual_block
+from unweather.ops.residual import residual_block
 from unweather.ops.resizing import enlarge
 
 __all__ = [
@@ -28,6 +30,7 @@ __all__ = [
     "hog_features",
     "idct2",
     "mirrored",
+    "mix_shapes",
     "orientation_code",
     "pad_to_multiple",
     "precise",
