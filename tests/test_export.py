@@ -1,8 +1,7 @@
-import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import noisy, psnr, randomised
+from helpers import psnr, randomised
 from test_fixes import network_that
 
 import unweather

@@ -51,9 +51,9 @@ def _fits(source: Path, stream: Stream, format: str) -> bool:
     if stream.type in ("data", "unknown"):  # FFmpeg labels any that it writes as GoPro's
         if "GoPro MET" not in str(stream.metadata):
             return False
-    elif Disposition.attached_pic in stream.disposition and format != "mp4":
-        return False
-    elif stream.type != "attachment" and stream.codec_context is None:
+    elif (Disposition.attached_pic in stream.disposition and format != "mp4") or (
+        stream.type != "attachment" and stream.codec_context is None
+    ):
         return False
     with suppress(av.FFmpegError, ValueError), open_input(source) as given:
         with av.open(io.BytesIO(), "w", format) as trial:
