@@ -43,7 +43,7 @@ def test_tiles_cover_the_picture_once_within_the_limit(height, width, limit):
 @pytest.mark.parametrize(("precision", "least"), [("float32", 100), ("bfloat16", 55)])
 def test_tiled_equals_untiled(precision, least, photo):
     image, shares = np.float32(noisy(np.tile(photo, (2, 2, 1))[:333, :421]) / 255), []
-    tiled = Restorer(memory="20MB", precision=precision)(image, shares.append)
+    tiled = Restorer(memory="25MB", precision=precision)(image, shares.append)
     assert len(shares) > 1
     assert shares[-1] == 1
     assert psnr(tiled, Restorer(precision=precision)(image)) > least

@@ -29,7 +29,9 @@ GOOD = FILES / "good"
 
 def copied(source):
     target = source.with_stem("copy")
-    media.rewrite(source, target, lambda page, _: page.pixels)
+    rewrite = media.Rewrite(source, target, lambda: lambda page, _: page.pixels)
+    rewrite.apply()
+    rewrite.finish()
     return target
 
 

@@ -13,8 +13,8 @@ class Overview(NamedTuple):
 
 OVERVIEW = {
     "priornet": Overview(2_629_123, 6.1, "all the damage, fast"),
-    "window-transformer": Overview(878_343, 70.1, "a host for the HOG prior"),
-    "window-transformer-small": Overview(49_507, 4.4, "training on a CPU"),
+    "window-transformer": Overview(878_343, 68.9, "a host for the HOG prior"),
+    "window-transformer-small": Overview(49_507, 4.3, "training on a CPU"),
     "hogformer": Overview(16_646_220, 113.5, "weather, noise, blur and low light"),
     "hogformer-small": Overview(490_835, 3.0, "training on a CPU"),
     "histoformer": Overview(16_615_100, 113.3, "rain, snow and raindrops"),

@@ -49,11 +49,10 @@ def _copy(stream: Stream, output: OutputContainer) -> Stream:
 def _fits(source: Path, stream: Stream, format: str) -> bool:
     """Only writing a short file tells."""
     if stream.type in ("data", "unknown"):  # FFmpeg labels any that it writes as GoPro's
-        if "GoPro MET" not in str(stream.metadata):
-            return False
-    elif (Disposition.attached_pic in stream.disposition and format != "mp4") or (
-        stream.type != "attachment" and stream.codec_context is None
-    ):
+        known = "GoPro MET" in str(stream.metadata)
+    else:
+        known = stream.type == "attachment" or stream.codec_context is not None
+    if not known or (Disposition.attached_pic in stream.disposition and format != "mp4"):
         return False
     with suppress(av.FFmpegError, ValueError), open_input(source) as given:
         with av.open(io.BytesIO(), "w", format) as trial:
