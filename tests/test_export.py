@@ -15,8 +15,8 @@ NETWORKS = {
         "window-transformer-small", width=8, blocks=(2,), scale=2
     ),
     "hogformer": lambda: unweather.create_model("hogformer", **TINY, heads=(1, 2)),
-    "code-grey": lambda: Upscaler(
-        unweather.create_model("code-grey", **TINY, cells=(4, 2), spatial_squeezes=(2, 1)), 2
+    "code-grey": lambda: unweather.create_model(
+        "code-grey", **TINY, cells=(4, 2), spatial_squeezes=(2, 1)
     ),
 }
 
@@ -52,3 +52,8 @@ def test_a_graph_that_disagrees_is_not_written(tmp_path):
     with pytest.raises(unweather.UnweatherError, match="agrees to"):
         exporting.export_onnx(Fickle(), tmp_path / "a.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_an_upscaler_is_refused_at_once(tmp_path):
+    with pytest.raises(unweather.UsageError, match="window-transformer"):
+        exporting.export_onnx(Upscaler(torch.nn.Identity(), 2), tmp_path / "a.onnx")

@@ -17,7 +17,7 @@ from unweather.checkpoints import load_model
 from unweather.errors import UnweatherError, UsageError
 from unweather.fixes import Fix
 from unweather.inference.surveying import checked_fixes
-from unweather.models import FcaNet, contract_of, copy_network
+from unweather.models import FcaNet, Upscaler, contract_of, copy_network
 from unweather.storage import write_atomically
 
 log = logging.getLogger(__name__)
@@ -49,6 +49,8 @@ def export_onnx(
     network = copy_network(model) if isinstance(model, nn.Module) else load_model(model)
     if isinstance(network, FcaNet):
         raise UsageError("only restorers are exported to ONNX; use torch.onnx for FcaNet")
+    if isinstance(network, Upscaler):  # tracing it for any size does not end
+        raise UsageError("of the networks that enlarge, only window-transformer can be exported")
     clipped = _Clipped(network.cpu().float(), checked_fixes(network, fix))
     clipped.eval().requires_grad_(False)
     channels = contract_of(network).channels
