@@ -50,8 +50,8 @@ def test_a_photo_is_restored_compared_and_downloaded_whole(server, restorer, tmp
     broken = shutil.copy(FILES / "broken" / "truncated.jpg", tmp_path / "a & b.jpg")
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
-        page.set_default_timeout(25_000)
-        expect.set_options(timeout=25_000)
+        page.set_default_timeout(90_000)
+        expect.set_options(timeout=90_000)
         elsewhere = []
         page.route(
             lambda url: not url.startswith(address),

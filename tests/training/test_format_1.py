@@ -28,11 +28,14 @@ def test_its_weights_give_what_they_gave():
         unweather.Restorer(network, fix="noise")
 
 
-def test_its_run_resumes(old_recipe, tmp_path):
+@pytest.mark.parametrize("model", [{}, {"encoder_blocks": [1, 1, 1]}])
+def test_its_run_resumes(model, old_recipe, tmp_path):
     (tmp_path / "run").mkdir()
     shutil.copy(OLD / "checkpoint.safetensors", tmp_path / "run")
     steps = []
-    result = unweather.load_model(train(load_recipe(old_recipe), progress=steps.append))
+    result = unweather.load_model(
+        train(load_recipe(old_recipe, model=model), progress=steps.append)
+    )
     assert steps == [3, 4]
     assert [entry["step"] for entry in history(tmp_path / "run")] == [2, 4]
     assert result.config == unweather.load_model(OLD / "model.safetensors").config

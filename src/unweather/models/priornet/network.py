@@ -130,7 +130,7 @@ class PriorNet(nn.Module):
 
     def drop_global_branch(self) -> None:
         """Leave the local branch alone, which then repairs all that it knows of."""
-        self.config = replace(self.config, global_width=0)
+        self.config = replace(self.config, global_width=0, thresholds=PriorNetConfig.thresholds)
         self.surveyor, self.conditions = None, nn.ParameterList()
 
     def repair(self, image: Tensor, gates: Tensor | None = None) -> Tensor:
