@@ -4,10 +4,10 @@ import pytest
 import torch
 from helpers import noisy, psnr, randomised, save, scene
 from hosts import HOSTS, output_of
+from runs import history, weights
 from test_every_module import everything, make
 
 import unweather
-from runs import history, weights
 from unweather import inject, layers
 from unweather.training import Recipe, replay, train
 

@@ -1,6 +1,5 @@
 import pytest
 from helpers import save, save_pairs, scene
-
 from runs import PAIRS, RECIPE
 
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
 from helpers import randomised
+from runs import Stop, history, stop_at, weights
 
 import unweather
-from runs import Stop, history, stop_at, weights
 from unweather import UsageError
 from unweather.training import load_recipe, train
 from unweather.training.batches import batches

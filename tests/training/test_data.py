@@ -5,9 +5,9 @@ import own_networks
 import PIL.Image
 import pytest
 from helpers import noisy, save, save_pairs, scene
+from runs import PAIRS, TINY, history
 
 import unweather
-from runs import PAIRS, TINY, history
 from unweather import UnweatherError, UsageError
 from unweather.training import load_recipe, train
 from unweather.training.trainer import build_problem

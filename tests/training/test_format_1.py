@@ -6,9 +6,9 @@ import pytest
 import safetensors.torch
 import torch
 from helpers import FILES, save, scene
+from runs import history
 
 import unweather
-from runs import history
 from unweather.training import load_recipe, train
 
 OLD = FILES / "format-1"

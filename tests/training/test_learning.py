@@ -6,10 +6,10 @@ import PIL.Image
 import pytest
 import torch
 from helpers import save, scene
+from runs import RECIPE, TINY, history, weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import unweather
-from runs import RECIPE, TINY, history, weights
 from unweather import UsageError, hardware, losses
 from unweather.checkpoints import load_checkpoint
 from unweather.training import load_recipe, train

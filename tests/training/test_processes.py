@@ -1,7 +1,7 @@
 import torch
+from runs import python, weights
 
 import unweather
-from runs import python, weights
 from unweather.training import load_recipe, train
 from unweather.training.trainer import build_problem
 

@@ -5,10 +5,10 @@ import own_networks
 import pytest
 import torch
 from helpers import save_pairs
+from runs import OWN, RECIPE, Stop, history, python, stop_at, weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import unweather
-from runs import OWN, RECIPE, Stop, history, python, stop_at, weights
 from unweather import UnweatherError, UsageError
 from unweather.checkpoints import load_checkpoint
 from unweather.training import load_recipe, train
