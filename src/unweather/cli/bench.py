@@ -10,17 +10,22 @@ def bench(
     *,
     size: str = "1920x1080",
     repeats: int = 5,
+    baseline: str | None = None,
+    train: bool = False,
     json: options.Json = False,
     model: options.Model = "priornet",
     memory: options.Memory = None,
     device: options.Device = None,
     precision: options.Precision = None,
 ) -> None:
-    """Time a model beside a network of FFDNet's shape, in the same precision.
+    """Time a model beside another network, in the same precision.
 
     Args:
         size: WIDTHxHEIGHT of the picture, or one number for a square.
         repeats: Timed runs of each. The median counts.
+        baseline: MODULE:CALLABLE, which is imported and called for the other network. By default
+            it has FFDNet's shape.
+        train: Time a training step on one picture of that size.
     """
     sides = re.fullmatch(r"([1-9]\d*)(?:[xX]([1-9]\d*))?", size)
     if not sides or repeats < 1:
@@ -28,16 +33,22 @@ def bench(
 
     from unweather import benchmark, hardware
     from unweather.inference import Restorer
+    from unweather.models.factories import from_factory
 
     hardware.keep_freed_memory()
     restorer = Restorer(model, memory=memory, device=device, precision=precision)
-    report = benchmark.compare(restorer, int(sides[1]), int(sides[2] or sides[1]), repeats)
+    other = from_factory(baseline, {}, "baseline") if baseline else None
+    width, height = int(sides[1]), int(sides[2] or sides[1])
+    report = benchmark.compare(restorer, width, height, repeats, other, train)
     if json:
         print(json_module.dumps(asdict(report)))
         return
     print(f"{report.width}x{report.height}, {report.precision}, {report.hardware}")
-    print(f"{'':14}{'seconds':>9}{'megapixels/s':>14}{'kMAC/pixel':>12}{'parameters':>12}")
-    for name, row in (("model", report.model), ("FFDNet's shape", report.baseline)):
-        speed = f"{row.seconds:9.3f}{row.megapixels_per_second:14.2f}"
-        print(f"{name:14}{speed}{row.kmac_per_pixel:12.0f}{row.parameters:12,}")
+    print(f"{'':14}  seconds  megapixels/s  kMAC/pixel  parameters  peak MB")
+    label = "baseline" if baseline else "FFDNet's shape"
+    for name, row in (("model", report.model), (label, report.baseline)):
+        speed = f"{row.seconds:9.3f}{row.megapixels_per_second:14.3f}"
+        print(
+            f"{name:14}{speed}{row.kmac_per_pixel:12.0f}{row.parameters:12,}{row.peak_megabytes:9}"
+        )
     print(f"The model is {report.speedup:.2f} times as fast.")

@@ -1,11 +1,12 @@
 """CODE's attention."""
 
+from typing import cast
+
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unweather import ops
-from unweather.layers.parts import check_positive, convolution, divisors, unit_length
+from unweather.layers.parts import check_positive, convolution, divisors
 
 
 class CondensedAttention(nn.Module):
@@ -51,13 +52,29 @@ class CondensedAttention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         height, width = x.shape[2:]
-        x = self.squeeze_cells(ops.pad_to_multiple(self.squeeze_channels(x), self.cell))
+        x = self._squeeze(ops.pad_to_multiple(self.squeeze_channels(x), self.cell))
         # Dealt out, so that a head's channels come from across the groups.
         dealt = self.over_channels(_transpose_channels(x, x.shape[1] // self.groups))
-        x = self.over_positions(_transpose_channels(dealt, self.groups))
-        x = F.pixel_shuffle(self.spread_cells(x), self.cell)
+        x = self._spread(self.over_positions(_transpose_channels(dealt, self.groups)))
         out: Tensor = self.spread_channels(x[:, :, :height, :width])
         return out
+
+    # As matrix products, these two run several times faster than as grouped convolutions.
+    def _squeeze(self, x: Tensor) -> Tensor:
+        (batch, groups, height, width), cell, layer = x.shape, self.cell, self.squeeze_cells
+        grid = x.reshape(batch, groups, height // cell, cell, width // cell, cell).transpose(3, 4)
+        cells = grid.reshape(batch, groups, -1, cell * cell)
+        squeezed = layer.weight.reshape(groups, -1, cell * cell) @ cells.mT
+        squeezed = squeezed.reshape(batch, -1, height // cell, width // cell)
+        return squeezed.add_(cast(Tensor, layer.bias)[:, None, None])
+
+    def _spread(self, x: Tensor) -> Tensor:
+        (batch, _, rows, columns), cell, layer = x.shape, self.cell, self.spread_cells
+        weights = layer.weight.reshape(self.groups, cell * cell, -1)
+        cells = x.reshape(batch, self.groups, -1, rows * columns).mT @ weights.mT
+        cells = cells.add_(cast(Tensor, layer.bias).reshape(self.groups, 1, -1))
+        grid = cells.reshape(batch, self.groups, rows, columns, cell, cell).transpose(3, 4)
+        return grid.reshape(batch, self.groups, rows * cell, columns * cell)
 
 
 def _transpose_channels(x: Tensor, rows: int) -> Tensor:
@@ -75,15 +92,18 @@ class _SlicedAttention(nn.Module):
         self.fuse = convolution(slices * channels, channels, groups=channels, bias=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        batch, channels, height, width = x.shape
-        heads = _transpose_channels(self.qkv(x), channels).reshape(
-            batch, 3, self.temperature.shape[1], -1, height * width
+        groups = self.temperature.shape[1] // self.slices
+        gains, offsets, fuse, bias = (
+            parameter.reshape(groups, x.shape[1] // groups, -1).permute(2, 0, 1)
+            for parameter in (self.qkv.weight, self.qkv.bias, self.fuse.weight, self.fuse.bias)
+            if parameter is not None
         )
-        # A copy, because `contiguous` leaves an axis of length 1 a stride that CUDA refuses.
-        heads = heads.mT if self.over_positions else heads
-        q, k, v = heads.clone(memory_format=torch.contiguous_format).unbind(1)
-        q = (unit_length(q, -1) * self.temperature).to(v.dtype)
-        mixed = F.scaled_dot_product_attention(q, unit_length(k, -1), v, scale=1.0)
-        mixed = (mixed.mT if self.over_positions else mixed).reshape(batch, -1, height, width)
-        out: Tensor = self.fuse(_transpose_channels(mixed, self.slices))
-        return out
+        slicing = ops.Slicing(
+            gains.unflatten(0, (3, -1)),
+            offsets.unflatten(0, (3, -1)),
+            self.temperature.reshape(self.slices, groups),
+            fuse,
+            bias[0],
+        )
+        attend = ops.attend_over_positions if self.over_positions else ops.attend_over_channels
+        return attend(x.flatten(2).unflatten(1, (groups, -1)), slicing).reshape(x.shape)

@@ -1,8 +1,8 @@
 """CODE's feed-forward layer."""
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from unweather import ops
 from unweather.layers.parts import check_positive, convolution
 
 
@@ -28,12 +28,6 @@ class DualAdaptiveBlock(nn.Module):
         self.project = convolution(channels, channels, bias=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        x, weight, bias = self.mix(x), self.pairs.weight, self.pairs.bias
-        assert bias is not None
-        # Two depthwise convolutions run far faster than one with two outputs to a group.
-        feature, gate = (
-            F.conv2d(x, weight[first::2], bias[first::2].contiguous(), padding=3, groups=x.shape[1])
-            for first in (0, 1)
-        )
-        out: Tensor = self.project(F.gelu(feature) * gate.sigmoid())
-        return out
+        mix, project = ((each.weight, each.bias) for each in (self.mix, self.project))
+        assert self.pairs.bias is not None
+        return ops.gate_pairs(x, mix, (self.pairs.weight, self.pairs.bias), project)

@@ -82,19 +82,23 @@ class FrequencyAttention(nn.Module):
         return down[:, :, None] * across[:, None, :]
 
     def forward(self, x: Tensor) -> Tensor:
-        return x * self.gates(x)[:, :, None, None]
+        return ops.excite(x, self._filters_for(x), self._gates_of)
 
     def gates(self, x: Tensor) -> Tensor:
         """The weight of each channel: (B, C)."""
-        if self.filters is None:
-            # Pooling and projection are both separable, so they fold into one vector per axis.
-            down, across = (self._folded_basis(x, axis) for axis in (0, 1))
-            spectrum = ((x * down[:, :, None]).sum(2) * across).sum(2)
-        else:
-            down, across = (self._pooling(x, axis).to(x.dtype) for axis in (0, 1))
-            spectrum = (down @ x @ across.T * self.filters).sum((2, 3))
+        return self._gates_of(ops.squeeze(x, self._filters_for(x)))
+
+    def _gates_of(self, spectrum: Tensor) -> Tensor:
         gate: Tensor = self.expand(self.reduce(spectrum).relu()).sigmoid()
         return gate
+
+    def _filters_for(self, x: Tensor) -> Tensor:
+        """With the pooling folded in: (C, H, W)."""
+        if self.filters is None:
+            down, across = (self._folded_basis(x, axis) for axis in (0, 1))
+            return down[:, :, None] * across[:, None]
+        down, across = (self._pooling(x, axis).to(x.dtype) for axis in (0, 1))
+        return down.T @ self.filters @ across
 
     def _folded_basis(self, x: Tensor, axis: int) -> Tensor:
         basis = ops.dct_basis(self.size[axis], x) @ self._pooling(x, axis)

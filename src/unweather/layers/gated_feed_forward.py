@@ -1,9 +1,9 @@
 """The feed-forward layer of Histoformer and HOGformer."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from unweather import ops
 from unweather.layers.parts import check_positive, convolution
 
 
@@ -30,7 +30,7 @@ class GatedFeedForward(nn.Module):
         self.expand = convolution(channels, 8 * shuffled)
         self.dense = convolution(shuffled, shuffled, 5, groups=shuffled)
         self.dilated = convolution(shuffled, shuffled, 3, groups=shuffled, dilation=2)
-        self.contrast = _Contrast(shuffled) if contrast else nn.Identity()
+        self.contrast = _Contrast(shuffled) if contrast else None
         self.project = convolution(4 * shuffled, channels)
 
     @staticmethod
@@ -39,10 +39,12 @@ class GatedFeedForward(nn.Module):
         return 4 * max(1, -(-int(channels * expansion) // 4))
 
     def forward(self, x: Tensor) -> Tensor:
-        a, b = F.pixel_shuffle(self.expand(x), 2).chunk(2, 1)
-        gated = self.contrast(self.dense(a) * F.mish(self.dilated(b)))
-        out: Tensor = self.project(F.pixel_unshuffle(gated, 2))
-        return out
+        shared, project = None, self.project.weight
+        if self.contrast is not None:
+            shared = self.contrast.shared.weight, self.contrast.shared.bias
+            project = self.contrast.folded_into(project)
+        filters = self.dense.weight, self.dilated.weight
+        return ops.gate_scales(x, self.expand.weight, *filters, shared, project)
 
 
 class _Contrast(nn.Module):
@@ -51,5 +53,9 @@ class _Contrast(nn.Module):
         self.shared = convolution(channels, 1, bias=True)
         self.scale = nn.Parameter(torch.full((1, channels, 1, 1), 1e-5))
 
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.scale * (x - F.gelu(self.shared(x)))
+    def folded_into(self, project: Tensor) -> Tensor:
+        """The projection of (1 + s) y - s g, as one of y with g as a further channel."""
+        weight = project.reshape(len(project), -1, 4, 1)
+        scaled = weight * self.scale
+        folded = torch.cat([weight + scaled, -scaled.sum(1, keepdim=True)], 1)
+        return folded.reshape(len(project), -1, 1, 1)

@@ -23,11 +23,14 @@ class HistogramAttention(OrderedAttention):
     torch.Size([1, 24, 7, 9])
     """
 
+    shares_order = False
+
     def rearrange(self, half: Tensor) -> tuple[Tensor, Undo]:
-        down = Order(half, 2)
-        half = down.apply(half)
-        across = Order(half, 3)
-        return across.apply(half), lambda x: down.undo(across.undo(x))
+        order, shape = Order.of_planes(half), half.shape
+        return (
+            order.apply(half.flatten(2)).reshape(shape),
+            lambda x: order.undo(x.flatten(2), overwrite=True).reshape(shape),
+        )
 
     def sort_keys(self, values: Tensor) -> Tensor:
         return values

@@ -1,6 +1,6 @@
 """HOGformer's attention."""
 
-import math
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -29,45 +29,44 @@ class HogSortedAttention(OrderedAttention):
     torch.Size([1, 24, 11, 13])
     """
 
+    shares_order = True
+
     def __init__(self, channels: int, heads: int | None = None) -> None:
         super().__init__(channels, heads)
         self.embed_histogram = convolution(_BINS, channels // 2)
 
     def rearrange(self, half: Tensor) -> tuple[Tensor, Undo]:
-        size = half.shape[2:]
-        length, direction = _gradients(half)
-        length, bins = _to_cells(length), _to_cells((direction * _BINS).floor() % _BINS)
+        size, votes = half.shape[2:], _whole_cells(ops.direction_votes(half, _BINS))
+        ranks = torch.arange(1, _BINS + 1, device=half.device)[:, None, None]
         # In a cell that overhangs the map the padding sorts first, and pushes real pixels off the
         # edge. The published weights were trained that way.
-        order = ops.Order((length * (bins + 1)).sum(1, keepdim=True), 4)
+        order = _order_in_cells((votes.detach() * ranks).sum(1, keepdim=True))
 
-        votes = torch.stack([(length * (bins == bin)).mean((1, 4)) for bin in range(_BINS)], 1)
-        histogram = votes / (votes.sum(1, keepdim=True) + 1e-8)
+        def moved(x: Tensor, move: Undo) -> Tensor:
+            x = _whole_cells(x)
+            return move(x.flatten(2)).reshape(x.shape)[..., : size[0], : size[1]]
+
+        means = F.avg_pool2d(votes, _CELL) / half.shape[1]
+        histogram = means / (means.sum(1, keepdim=True) + 1e-8)
         embedded = self.embed_histogram(histogram.to(half.dtype))
-        embedded = F.interpolate(embedded, size, mode="bilinear", align_corners=False)
-        return (
-            _from_cells(order.apply(_to_cells(half)), size) + embedded,
-            lambda x: _from_cells(order.undo(_to_cells(x)), size),
-        )
+        rearranged = ops.add_enlarged(moved(half, order.apply), embedded)
+        return rearranged, lambda x: moved(x, partial(order.undo, overwrite=True))
 
     def sort_keys(self, values: Tensor) -> Tensor:
-        length, direction = _gradients(values)
-        return (length * direction).sum(1, keepdim=True)
+        return ops.weighted_direction(values)
 
 
-def _gradients(x: Tensor) -> tuple[Tensor, Tensor]:
-    gx, gy = ops.sobel(ops.precise(x), border="constant")
-    direction = (torch.atan2(gy.detach(), gx.detach()) + math.pi) / (2 * math.pi)
-    return (gx * gx + gy * gy + 1e-6).sqrt(), direction
+def _whole_cells(x: Tensor) -> Tensor:
+    missing = (0, -x.shape[3] % _CELL, 0, -x.shape[2] % _CELL)
+    return F.pad(x, missing) if torch.compiler.is_exporting() or any(missing) else x
 
 
-def _to_cells(x: Tensor) -> Tensor:
-    """(B, C, H, W) to (B, C, H / 8, W / 8, 64), padded with zeros."""
-    x = F.pad(x, (0, -x.shape[3] % _CELL, 0, -x.shape[2] % _CELL))
-    grid: Tensor = x.unflatten(3, (-1, _CELL)).unflatten(2, (-1, _CELL))
-    return grid.transpose(3, 4).flatten(4)
-
-
-def _from_cells(cells: Tensor, size: torch.Size) -> Tensor:
-    grid: Tensor = cells.unflatten(4, (_CELL, _CELL)).transpose(3, 4)
-    return grid.flatten(4).flatten(2, 3)[..., : size[0], : size[1]]
+def _order_in_cells(keys: Tensor) -> ops.Order:
+    """For the pixels of (B, 1, H, W), each of which stays in its cell."""
+    height, width = keys.shape[2:]
+    cells = keys.reshape(-1, height // _CELL, _CELL, width // _CELL, _CELL).transpose(2, 3)
+    within = ops.Order.of(cells.flatten(3)).index.reshape(cells.shape).transpose(2, 3)
+    rows, columns = (torch.arange(0, side, _CELL, device=keys.device) for side in (height, width))
+    corners = rows[:, None, None, None] * width + columns[:, None]
+    index = corners + within // _CELL * width + within % _CELL
+    return ops.Order(index.reshape(keys.shape[0], 1, -1))

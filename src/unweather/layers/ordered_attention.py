@@ -3,12 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from unweather.layers.parts import check_heads, convolution, unit_length
+from unweather import ops
+from unweather.layers.parts import check_heads, convolution
 from unweather.ops import Order
 
 Undo = Callable[[Tensor], Tensor]
@@ -27,6 +29,9 @@ class OrderedAttention(nn.Module, ABC):
 
     A subclass supplies the rearrangement and the order.
     """
+
+    shares_order: ClassVar[bool]
+    """All channels have the same one. With one head it then changes nothing, and is skipped."""
 
     def __init__(self, channels: int, heads: int | None = None) -> None:
         super().__init__()
@@ -49,37 +54,64 @@ class OrderedAttention(nn.Module, ABC):
 
     def bins(self, x: Tensor) -> Tensor:
         """The bin of each pixel in step 3, from 0, in the shape of the sort keys."""
-        order = self._project(x)[1]
-        count = order.index.shape[2]
-        ranks = order.undo(torch.arange(count, device=x.device).expand_as(order.index))
-        return (ranks // -(-count // self.heads)).view(len(x), -1, *x.shape[2:])
-
-    def _project(self, x: Tensor) -> tuple[tuple[Tensor, ...], Order, Undo]:
-        half = x.shape[1] // 2
-        rearranged, put_back = self.rearrange(x[:, :half])
-        parts = self.qkv_depthwise(self.qkv(torch.cat([rearranged, x[:, half:]], 1))).chunk(5, 1)
-        return parts, Order(self.sort_keys(parts[-1].detach()).flatten(2), 2), put_back
+        index = self._order(self._project(x)[0]).index
+        count = index.shape[2]
+        ranks = Order(index).undo(torch.arange(count, device=x.device).expand_as(index))
+        bins = ranks[..., : x.shape[2] * x.shape[3]] // (count // self.heads)
+        return bins.reshape(len(x), -1, *x.shape[2:])
 
     def forward(self, x: Tensor) -> Tensor:
-        half, (parts, order, put_back) = x.shape[1] // 2, self._project(x)
-        pixels = x.shape[2] * x.shape[3]
-        q1, k1, q2, k2, v = (
-            F.pad(order.apply(part.flatten(2)), (0, -pixels % self.heads)) for part in parts
-        )
-        mixed = self._attend(q1, k1, v, bin_wise=True) * self._attend(q2, k2, v, bin_wise=False)
+        half, (parts, put_back) = x.shape[1] // 2, self._project(x)
+        order = None if self.shares_order and self.heads == 1 else self._order(parts)
+        parts = parts.flatten(3)
+        if self.heads == 1:
+            mixed = self._attend_as_one(parts, order)
+        else:
+            assert order is not None
+            mixed = self._attend(self._whole_bins(parts, 0), order)[..., : parts.shape[3]]
+        out: Tensor = self.project(mixed.reshape(x.shape).contiguous())
+        if torch.is_grad_enabled():
+            front, rest = out.split([half, x.shape[1] - half], 1)
+            return torch.cat([put_back(front), rest], 1)
+        # Without the axis of a batch of one, PyTorch sees when it is already in its place.
+        out[:, :half].squeeze(0).copy_(put_back(out[:, :half]).squeeze(0))
+        return out
 
-        out = self.project(order.undo(mixed[..., :pixels]).reshape(x.shape))
-        return torch.cat([put_back(out[:, :half]), out[:, half:]], 1)
+    def _project(self, x: Tensor) -> tuple[Tensor, Undo]:
+        rearranged, put_back = self.rearrange(x[:, : x.shape[1] // 2])
+        parts = ops.spread(rearranged, x, self.qkv.weight, self.qkv_depthwise.weight)
+        return parts.unflatten(1, (5, -1)), put_back
 
-    def _attend(self, q: Tensor, k: Tensor, v: Tensor, bin_wise: bool) -> Tensor:
-        (batch, channels, _), count = v.shape, self.heads
+    def _order(self, parts: Tensor) -> Order:
+        keys = self.sort_keys(parts[:, -1].detach()).flatten(2)
+        return Order.of(self._whole_bins(keys, math.inf))
 
-        def rows(x: Tensor) -> Tensor:
-            cut = x.unflatten(2, (count, -1)) if bin_wise else x.unflatten(2, (-1, count)).mT
-            return torch.reshape(cut, (batch, count, channels, -1))
+    def _whole_bins(self, x: Tensor, filler: float) -> Tensor:
+        missing = -x.shape[-1] % self.heads
+        if torch.compiler.is_exporting() or missing:
+            return F.pad(x, (0, missing), value=filler)
+        return x
 
-        scores = unit_length(rows(q), -1) @ unit_length(rows(k), -1).mT * self.temperature
+    def _attend_as_one(self, parts: Tensor, order: Order | None) -> Tensor:
+        """With one head, both kinds of row are whole channels."""
+        q1, k1, q2, k2, v = (order.apply(parts, overwrite=True) if order else parts).unbind(1)
+        mixed = ops.product_of_mixes(self._weights(q1, k1), self._weights(q2, k2), v)
+        return order.undo(mixed, overwrite=True) if order else mixed
+
+    def _attend(self, parts: Tensor, by_bin: Order) -> Tensor:
+        q1, k1, q2, k2, v = parts.unbind(1)
+        by_frequency = Order(by_bin.index.unflatten(2, (-1, self.heads)).mT.flatten(2))
+        rows = (v.shape[0] * self.heads, v.shape[1], -1)
+
+        def in_order(order: Order, q: Tensor, k: Tensor) -> Tensor:
+            q, k = (order.apply(part, overwrite=True).reshape(rows) for part in (q, k))
+            mixed = ops.mix_rows(self._weights(q, k), order.apply(v).reshape(rows))
+            return order.undo(mixed.reshape(v.shape), overwrite=True)
+
+        first, second = in_order(by_bin, q1, k1), in_order(by_frequency, q2, k2)
+        return first * second if torch.is_grad_enabled() else first.mul_(second)
+
+    def _weights(self, q: Tensor, k: Tensor) -> Tensor:
+        scores = ops.cosines(q, k).unflatten(0, (-1, self.heads)) * self.temperature
         # A further score of zero is the 1 in the denominator: a row may attend to nothing.
-        weights = F.pad(scores, (0, 1)).softmax(-1)[..., :-1]
-        out = (weights @ rows(v)).reshape(batch, channels, count, -1)
-        return (out if bin_wise else out.mT).flatten(2)
+        return F.pad(scores, (0, 1)).softmax(-1)[..., :-1].flatten(0, 1)

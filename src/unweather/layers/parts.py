@@ -2,14 +2,21 @@
 
 from torch import Tensor, nn
 
-from unweather.ops import precise
+from unweather import ops
 
 
 class ChannelNorm(nn.LayerNorm):
     """A layer norm over the channels of each pixel of (B, C, H, W)."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        return ops.channel_norm(input, self.weight, self.bias, self.eps)
+
+
+class _Dense(nn.Conv2d):
+    def forward(self, input: Tensor) -> Tensor:
+        if not input.is_contiguous():  # PyTorch is at its best channels-last
+            return super().forward(input)
+        return ops.convolve(input, self.weight, self.bias)
 
 
 def convolution(
@@ -22,13 +29,8 @@ def convolution(
     bias: bool = False,
 ) -> nn.Conv2d:
     """Padded with zeros to keep the map's size."""
-    padding = dilation * (size // 2)
-    return nn.Conv2d(inputs, outputs, size, 1, padding, dilation, groups, bias)
-
-
-def unit_length(x: Tensor, axis: int) -> Tensor:
-    """The lengths are taken in at least float32, where neither they nor their floor overflow."""
-    return nn.functional.normalize(precise(x), dim=axis, eps=1e-12).to(x.dtype)
+    kind = _Dense if size in (1, 3) and groups == dilation == 1 else nn.Conv2d
+    return kind(inputs, outputs, size, 1, dilation * (size // 2), dilation, groups, bias)
 
 
 def divisors(number: int) -> list[int]:

@@ -1,7 +1,11 @@
 """The transformer block that the three published restorers share."""
 
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
 from torch import Tensor, nn
 
+from unweather import ops
 from unweather.layers.parts import ChannelNorm
 
 
@@ -18,6 +22,25 @@ class TransformerBlock(nn.Module):
         self.feed_forward = feed_forward
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x + self.attention(self.attention_norm(x))
-        out: Tensor = x + self.feed_forward(self.feed_forward_norm(x))
-        return out
+        x = _add(self.attention(self.attention_norm(x)), x)
+        return _add(self.feed_forward(self.feed_forward_norm(x)), x)
+
+
+def _add(change: Tensor, x: Tensor) -> Tensor:
+    """In inference this writes over `change`."""
+    return x + change if torch.is_grad_enabled() or change.dtype != x.dtype else change.add_(x)
+
+
+class Stage(nn.Sequential):
+    """Blocks of one shape, which can pass their memory on."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        with sharing_memory():
+            x = input.contiguous()
+            for block in self:
+                x = block(x)
+        return x
+
+
+def sharing_memory() -> AbstractContextManager[None]:
+    return nullcontext() if torch.compiler.is_compiling() else ops.reused_memory()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from unweather import ops
 from unweather.layers import CondensedAttention, DualAdaptiveBlock
 from unweather.layers.parts import convolution
-from unweather.models.block import TransformerBlock
+from unweather.models.block import Stage, TransformerBlock
 from unweather.models.contract import Contract
 
 
@@ -61,11 +61,10 @@ class Code(nn.Module):
             multiple=math.lcm(*(cell << level for level, cell in enumerate(config.cells))),
             values_per_pixel=16 * config.width,
             channels=config.image_channels,
-            channels_last=True,
         )
 
-        def stage(level: int, count: int) -> nn.Sequential:
-            return nn.Sequential(*(config.block(level) for _ in range(count)))
+        def stage(level: int, count: int) -> Stage:
+            return Stage(*(config.block(level) for _ in range(count)))
 
         upper = [config.width << level for level in range(len(config.blocks) - 1)]
         self.stem = convolution(config.image_channels, config.width, 3, bias=True)

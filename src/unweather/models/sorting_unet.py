@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from unweather import ops
 from unweather.layers.parts import convolution
-from unweather.models.block import TransformerBlock
+from unweather.models.block import Stage, TransformerBlock, sharing_memory
 from unweather.models.contract import Contract
 
 
@@ -49,14 +49,10 @@ class SortingUNet(nn.Module):
         self.config = config
         widths = [config.width << level for level in range(len(config.blocks))]
         upper = widths[:-1]
-        self.contract = Contract(
-            multiple=2 ** len(upper), values_per_pixel=64 * config.width, channels_last=True
-        )
+        self.contract = Contract(multiple=2 ** len(upper), values_per_pixel=64 * config.width)
 
-        def stage(channels: int, level: int, count: int) -> nn.Sequential:
-            return nn.Sequential(
-                *(config.block(channels, config.heads[level]) for _ in range(count))
-            )
+        def stage(channels: int, level: int, count: int) -> Stage:
+            return Stage(*(config.block(channels, config.heads[level]) for _ in range(count)))
 
         self.stem = convolution(3, config.width, 3)
         self.encoders = nn.ModuleList(
@@ -90,6 +86,8 @@ class SortingUNet(nn.Module):
             x = self.encoders[level + 1](self.add_image[level](x))
         for level in reversed(range(len(skips))):
             x = torch.cat([F.pixel_shuffle(self.ups[level](x), 2), skips.pop()], 1)
-            x = self.decoders[level](self.add_skip[level](x))
-        correction: Tensor = self.head(self.refinement(x))
+            with sharing_memory():
+                x = self.decoders[level](self.add_skip[level](x))
+                x = x if level else self.refinement(x)
+        correction: Tensor = self.head(x)
         return image + correction[:, :, : image.shape[2], : image.shape[3]]

@@ -9,18 +9,21 @@ from contextvars import ContextVar
 from functools import cache
 
 import torch
+from torch import Tensor
 
-_wanted = ContextVar("fast_kernels", default=False)
+_wanted: ContextVar[bool | None] = ContextVar("fast_kernels", default=None)
 
 _SUPPORTED = sys.platform == "linux" and platform.machine() == "x86_64"
+_WORTH_LOADING = 2**17  # values in a map
 
 
 @contextmanager
-def fast_kernels(enabled: bool = True) -> Iterator[None]:
-    """Use the Numba kernels where they apply: float32 on an x86-64 Linux CPU.
+def fast_kernels(enabled: bool | None = True) -> Iterator[None]:
+    """Use the Numba kernels wherever they apply, or nowhere: to float32 on an x86-64 Linux CPU.
 
     They compile once per installation, for every size at once, and take about half a second to
-    load in each process. So they are for work that lasts longer than that.
+    load in each process. Their gradients cannot be differentiated again. So by default, or with
+    None, they serve only the large maps of the published networks, where no gradient is needed.
     """
     token = _wanted.set(enabled)
     try:
@@ -29,12 +32,46 @@ def fast_kernels(enabled: bool = True) -> Iterator[None]:
         _wanted.reset(token)
 
 
-def kernels_wanted() -> bool:
-    return _wanted.get()
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
-def kernels_work() -> bool:
-    return _SUPPORTED and _loaded_in() == os.getpid()
+def suit_kernels(
+    x: Tensor, *others: Tensor | None, trains: bool = True, worth: bool | None = None
+) -> bool:
+    """Whether an op should run its kernel on these. Their shapes are for the op to check.
+
+    Args:
+        trains: The kernel has a gradient.
+        worth: It repays loading even when nobody has asked. By default, if x is large.
+    """
+    if torch.compiler.is_compiling() or not x.is_cpu:
+        return False
+    tensors, wanted = [t for t in (x, *others) if t is not None], _wanted.get()
+    if needs_gradient(*tensors):
+        wanted = wanted and trains
+    elif wanted is None:
+        wanted = x.numel() >= _WORTH_LOADING if worth is None else worth
+    return (
+        bool(wanted)
+        and all(t.is_cpu and t.dtype == torch.float32 and t.numel() for t in tensors)
+        and not _is_watched(tensors)
+        and _SUPPORTED
+        and _loaded_in() == os.getpid()
+    )
+
+
+def _is_watched(tensors: list[Tensor]) -> bool:
+    """By something that must see each of PyTorch's operations, such as a tracer or `vmap`."""
+    return (
+        torch.is_autocast_enabled("cpu")
+        or torch._C._get_tracing_state() is not None
+        or torch.overrides.has_torch_function(tensors)
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or any(type(t) not in (Tensor, torch.nn.Parameter) for t in tensors)
+    )
 
 
 @cache
@@ -44,7 +81,7 @@ def _loaded_in() -> int | None:
     try:
         import numba
 
-        import unweather.ops._winograd  # noqa: F401
+        import unweather.ops._cpu.winograd  # noqa: F401
 
         numba.get_num_threads()
     except (ImportError, RuntimeError):  # Numba lags behind NumPy, or has nowhere to cache

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from unweather.ops.kernels import kernels_work
+from unweather.ops.kernels import suit_kernels
 
 # Less work than this does not repay loading the kernel.
 _KERNEL_FROM = 2**18
@@ -20,12 +20,11 @@ def mix_shapes(
     size = (windows, heads, places, places)
     overwrite = overwrite and not torch.is_grad_enabled()
     if base is not None and _suits_kernel(amounts, shapes, base):
-        import numba
-
-        from unweather.ops._mixing_kernel import mix
+        from unweather.ops._cpu.running import use_threads
+        from unweather.ops._cpu.shapes import mix
 
         out = base if overwrite and base.shape == size else base.new_empty(size)
-        numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+        use_threads(windows * heads)
         mix(*(t.detach().numpy() for t in (out, base, amounts.contiguous(), shapes.contiguous())))
         return out
     bias = amounts.transpose(0, 1).reshape(places, -1, count).bmm(shapes)
@@ -41,11 +40,9 @@ def _suits_kernel(amounts: Tensor, shapes: Tensor, base: Tensor) -> bool:
     windows, places, heads, _ = amounts.shape
     # The kernel checks no bounds, so a wrong shape must go to PyTorch and fail there.
     return (
-        windows * heads * places**2 >= _KERNEL_FROM
-        and places % 16 == 0
+        places % 16 == 0
         and (amounts.shape[3], *shapes.shape) == (6, places, 6, places)
         and base.shape in [(w, h, places, places) for w in (1, windows) for h in (1, heads)]
         and base.is_contiguous()
-        and all(t.is_cpu and t.dtype == torch.float32 for t in (amounts, shapes, base))
-        and kernels_work()
+        and suit_kernels(amounts, shapes, base, worth=windows * heads * places**2 >= _KERNEL_FROM)
     )

@@ -1,25 +1,64 @@
 """Moving values into an order and back. Orders are constants to autograd."""
 
+from typing import Self
+
 import torch
 from torch import Tensor
 
+from unweather.ops.kernels import needs_gradient, suit_kernels
+
+_MOST_PLACES = 2**28  # that the kernels have bits for
+
 
 class Order:
-    """The ascending order of `keys` along one axis. Ties keep their places, so it is repeatable.
+    """For each channel of (B, C, N), or for all at once, the place that each value is taken from.
 
-    Where the keys have length 1 on another axis, everything along that axis moves together.
+    Sorts are ascending, and ties keep their places, so they are repeatable.
 
-    >>> order = Order(torch.tensor([3, 1, 2]), -1)
-    >>> order.apply(torch.tensor([30, 10, 20])), order.undo(torch.tensor([10, 20, 30]))
-    (tensor([10, 20, 30]), tensor([30, 10, 20]))
+    >>> order = Order.of(torch.tensor([[[3, 1, 2]]]))
+    >>> order.apply(torch.tensor([[[30, 10, 20]]])), order.undo(torch.tensor([[[10, 20, 30]]]))
+    (tensor([[[10, 20, 30]]]), tensor([[[30, 10, 20]]]))
     """
 
-    def __init__(self, keys: Tensor, axis: int) -> None:
-        self.axis = axis
-        self.index = keys.detach().argsort(dim=axis, stable=True)
+    def __init__(self, index: Tensor) -> None:
+        """`index` is (B, 1 or C, N), and each of its rows must be a permutation."""
+        self.index = index
 
-    def apply(self, x: Tensor) -> Tensor:
-        return x.gather(self.axis, self.index.expand_as(x))
+    @classmethod
+    def of(cls, keys: Tensor) -> Self:
+        """Along the last axis."""
+        keys = keys.detach()
+        if suit_kernels(keys) and keys.shape[-1] <= _MOST_PLACES:
+            from unweather.ops._cpu import sorting
 
-    def undo(self, x: Tensor) -> Tensor:
-        return torch.empty_like(x).scatter_(self.axis, self.index.expand_as(x), x)
+            return cls(sorting.argsort(keys))
+        return cls(keys.argsort(dim=-1, stable=True))
+
+    @classmethod
+    def of_planes(cls, keys: Tensor) -> Self:
+        """For the pixels of (B, C, H, W): down each column, and then along each row."""
+        keys, (height, width) = keys.detach(), keys.shape[2:]
+        if suit_kernels(keys) and height * width <= _MOST_PLACES:
+            from unweather.ops._cpu import sorting
+
+            return cls(sorting.argsort_planes(keys))
+        keys, down = keys.sort(dim=2, stable=True)
+        across = keys.argsort(dim=3, stable=True)
+        return cls((down.gather(3, across) * width + across).flatten(2))
+
+    def apply(self, x: Tensor, overwrite: bool = False) -> Tensor:
+        """x is (B, C, N) or (B, parts, C, N). With `overwrite`, inference may write over it."""
+        return self._move(x, False, overwrite)
+
+    def undo(self, x: Tensor, overwrite: bool = False) -> Tensor:
+        return self._move(x, True, overwrite)
+
+    def _move(self, x: Tensor, undo: bool, overwrite: bool) -> Tensor:
+        index = (self.index[:, None] if x.dim() == 4 else self.index).expand_as(x)
+        if suit_kernels(x) and self.index.shape[::2] == (len(x), x.shape[-1]):
+            from unweather.ops._cpu import moving
+
+            if needs_gradient(x):
+                return moving.moved(x, self.index.int(), undo)
+            return moving.move(x, self.index.int(), undo, overwrite)
+        return torch.empty_like(x).scatter_(-1, index, x) if undo else x.gather(-1, index)

@@ -3,6 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+from unweather.ops.kernels import suit_kernels
 from unweather.ops.precision import precise
 
 
@@ -12,3 +13,13 @@ def enlarge(x: Tensor, scale: int) -> Tensor:
         return x
     larger: Tensor = F.interpolate(precise(x), scale_factor=scale, mode="bicubic", antialias=True)
     return larger.to(x.dtype)
+
+
+def add_enlarged(x: Tensor, small: Tensor) -> Tensor:
+    """x plus a bilinear enlargement of `small` to its size. In inference this may write over x."""
+    if suit_kernels(x, small, trains=False) and x.dim() == 4 and x.shape[:2] == small.shape[:2]:
+        from unweather.ops._cpu.stretching import add_stretched
+
+        wide = F.interpolate(small, (small.shape[2], x.shape[3]), mode="bilinear")
+        return add_stretched(x.contiguous(), wide)
+    return x + F.interpolate(small, x.shape[2:], mode="bilinear")

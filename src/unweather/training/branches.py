@@ -25,8 +25,9 @@ class Branch(nn.Module, ABC):
             raise UsageError("branch needs a priornet whose global_width is above 0")
         self.network, self.surveyor = network, network.surveyor
 
-    @abstractmethod
-    def freeze_the_rest(self) -> None: ...
+    def freeze_the_rest(self) -> None:
+        self.network.requires_grad_(not self.whole)
+        self.surveyor.colour.requires_grad_(self.whole)
 
     @abstractmethod
     def forward(self, images: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]: ...
@@ -37,33 +38,12 @@ class LocalBranch(Branch):
 
     fixes, whole = LOCAL_FIXES, False
 
-    def freeze_the_rest(self) -> None:
-        self.network.requires_grad_(True)
-        self.surveyor.colour.requires_grad_(False)
-
     def forward(self, images: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
         return self.network.repair(images, asked), self.surveyor.detector(images)
 
 
-class DetectorBranch(Branch):
-    """Alone it costs a twentieth as much, and may see pictures that the local branch should not."""
-
-    fixes, whole = LOCAL_FIXES, False
-
-    def freeze_the_rest(self) -> None:
-        self.network.requires_grad_(False)
-        self.surveyor.detector.requires_grad_(True)
-
-    def forward(self, images: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
-        return images, self.surveyor.detector(images)
-
-
 class ColourBranch(Branch):
     fixes, whole = COLOUR_FIXES, True
-
-    def freeze_the_rest(self) -> None:
-        self.network.requires_grad_(False)
-        self.surveyor.colour.requires_grad_(True)
 
     def forward(self, images: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
         reading, place = self.surveyor.colour(images), place_of(images, 0, 0, *images.shape[2:])
@@ -73,8 +53,4 @@ class ColourBranch(Branch):
         return reading.brightening(images, place, dark) + change, reading.odds
 
 
-BRANCHES: dict[str, type[Branch]] = {
-    "local": LocalBranch,
-    "detector": DetectorBranch,
-    "colour": ColourBranch,
-}
+BRANCHES: dict[str, type[Branch]] = {"local": LocalBranch, "colour": ColourBranch}

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from unweather import checkpoints, ops
 from unweather.models import contract_of
+from unweather.ops.memory import Pool
 from unweather.training.problem import Batch, Problem
 from unweather.training.processes import Processes
 from unweather.training.replay import Replay
@@ -22,6 +23,8 @@ class Learner:
     ) -> None:
         self.state, self.problem, self.processes = state, problem, processes
         self.precision = precision
+        self._shape = torch.Size()
+        self._pool: Pool = {}
         self.shared = processes.wrap(problem.pupil)
         self._measure: Callable[..., Tensor] = self._find_gradient
         self._update: Callable[..., None] = state.update
@@ -46,7 +49,10 @@ class Learner:
         torch.manual_seed(int(seeds.generate_state(1)[0]))
         buffers = [buffer.clone() for buffer in network.buffers()]
 
-        loss, norm = self._measure(*batch).tolist()
+        if batch[0].shape != self._shape:
+            self._shape, self._pool = batch[0].shape, {}
+        with ops.fast_kernels(), ops.reused_memory(self._pool):
+            loss, norm = self._measure(*batch).tolist()
         finite = bool(np.isfinite(loss + norm))
         if finite:
             self._update(state.shares())
@@ -77,5 +83,5 @@ class Learner:
     def _run(self, images: Tensor, *more: Tensor) -> Any:
         images = images if contract_of(self.state.network).channels_last else images.contiguous()
         mixed = self.precision != torch.float32
-        with ops.fast_kernels(), torch.autocast(images.device.type, torch.bfloat16, mixed, False):
+        with torch.autocast(images.device.type, torch.bfloat16, mixed, False):
             return self.shared(images, *more)

@@ -1,7 +1,5 @@
 """The network that a run starts from."""
 
-import pkgutil
-import sys
 from typing import Any
 
 import torch
@@ -27,6 +25,7 @@ from unweather.models import (
     copy_network,
     create_model,
 )
+from unweather.models.factories import from_factory
 from unweather.training.recipe import Recipe
 from unweather.training.state import recipe_in
 
@@ -44,7 +43,7 @@ def starting_network(
         if given is not None:
             network = copy_network(given)
         elif "factory" in settings:
-            network = _from_factory(settings.pop("factory"), settings)
+            network = from_factory(settings.pop("factory"), settings, "model.factory")
         elif recipe.init and not settings:
             return load_model(recipe.init).float()
         else:
@@ -111,16 +110,3 @@ def _scale_on(network: nn.Module, size: int) -> float:
     if (batch, channels, height) != (1, 3, width):
         raise UsageError("the network must turn an RGB image into an RGB image")
     return float(height / size)
-
-
-def _from_factory(name: str, settings: dict[str, Any]) -> nn.Module:
-    sys.path.append("")  # as `python -m` would find it, but never in place of an installed module
-    try:
-        network = pkgutil.resolve_name(name)(**settings)
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise UsageError(f"model.factory {name!r} cannot be called: {error}") from error
-    finally:
-        sys.path.pop()
-    if not isinstance(network, nn.Module):
-        raise UsageError(f"model.factory {name!r} gave a {type(network).__name__}, not a module")
-    return network

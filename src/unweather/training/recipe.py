@@ -144,7 +144,7 @@ class Recipe(_Section):
     model: dict[str, Any] = {}
     init: Annotated[str | Path, AfterValidator(_weights)] | None = None
     inject_hog: Injection | None = None
-    branch: Literal["local", "detector", "colour"] | None = None
+    branch: Literal["local", "colour"] | None = None
     losses: Annotated[dict[str, Amount], _checked_by(_check_losses)] = {"log_mse": 1.0}
     optimizer: OptimizerSettings = OptimizerSettings()
     stages: tuple[Stage, ...] = (Stage(),)

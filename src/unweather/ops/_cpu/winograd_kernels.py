@@ -10,13 +10,14 @@ Maps are contiguous (B, H, W, C) float32, with C a multiple of LANES.
 from typing import Any
 
 import numpy as np
-from numba import njit, prange
+from numba import prange
 from numpy.typing import NDArray
 
-from unweather.ops._simd import (
+from unweather.ops._cpu.rows import ROWS, product_block
+from unweather.ops._cpu.running import helper, kernel
+from unweather.ops._cpu.simd import (
     LANES,
     load,
-    load_repeated,
     multiply_add,
     repeat,
     store,
@@ -26,14 +27,10 @@ from unweather.ops._simd import (
 Floats = NDArray[np.float32]
 
 POINTS = 36
-ROWS = 6  # of the register block in a matrix product
 RELU, ADD, GATE = range(3)  # what `convolve` does to each sum before storing it
 
-# Without reference counts, passing an array costs nothing.
-_helper = njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
-
-@_helper
+@helper
 def _input_transform(buffer: Floats, at: int, step: int, out: Floats, to: int, pace: int) -> None:
     """B^T along one axis: six values to six."""
     d0, d1, d2 = load(buffer, at), load(buffer, at + step), load(buffer, at + 2 * step)
@@ -49,7 +46,7 @@ def _input_transform(buffer: Floats, at: int, step: int, out: Floats, to: int, p
     store(out, to + 5 * pace, multiply_add(repeat(-4), odd_step, d5 - d3))
 
 
-@_helper
+@helper
 def _output_transform(buffer: Floats, at: int, step: int) -> tuple[Any, Any, Any, Any]:
     """A^T along one axis: six values to four."""
     m1, m2 = load(buffer, at + step), load(buffer, at + 2 * step)
@@ -63,7 +60,7 @@ def _output_transform(buffer: Floats, at: int, step: int) -> tuple[Any, Any, Any
     )
 
 
-@_helper
+@helper
 def _gradient_transform(
     buffer: Floats, at: int, step: int, out: Floats, to: int, pace: int
 ) -> None:
@@ -79,19 +76,19 @@ def _gradient_transform(
     store(out, to + 5 * pace, g3)
 
 
-@_helper
+@helper
 def _patch_count(x: Floats) -> int:
     return int(x.shape[0] * ((x.shape[1] + 3) // 4) * ((x.shape[2] + 3) // 4))
 
 
-@_helper
+@helper
 def _locate(x: Floats, patch: int) -> tuple[int, int, int]:
     """The image, top row and left column of a patch."""
     down, across = (x.shape[1] + 3) // 4, (x.shape[2] + 3) // 4
     return patch // (down * across), patch // across % down * 4, patch % across * 4
 
 
-@_helper
+@helper
 def _transform_patch(
     x: Floats, patch: int, margin: int, scratch: Floats, out: Floats, to: int, plane: int
 ) -> None:
@@ -126,7 +123,7 @@ def _transform_patch(
                 _gradient_transform(scratch, 6 * row * LANES, LANES, out, start, plane)
 
 
-@_helper
+@helper
 def _finish_patch(
     sums: Floats,
     at: int,
@@ -158,51 +155,29 @@ def _finish_patch(
                     store(out, to, value)
 
 
-@_helper
+@helper
 def _multiply_block(
-    a: Floats,
-    a_at: int,
-    a_row: int,
-    a_step: int,
-    b: Floats,
-    b_at: int,
-    b_step: int,
-    depth: int,
-    out: Floats,
-    to: int,
-    out_row: int,
-    accumulate: bool,
-) -> None:
-    """A (ROWS, depth) by (depth, LANES) matrix product, summed in registers."""
-    s0 = s1 = s2 = s3 = s4 = s5 = repeat(0)
-    for _ in range(depth):
-        right = load(b, b_at)
-        s0 = multiply_add(load_repeated(a, a_at), right, s0)
-        s1 = multiply_add(load_repeated(a, a_at + a_row), right, s1)
-        s2 = multiply_add(load_repeated(a, a_at + 2 * a_row), right, s2)
-        s3 = multiply_add(load_repeated(a, a_at + 3 * a_row), right, s3)
-        s4 = multiply_add(load_repeated(a, a_at + 4 * a_row), right, s4)
-        s5 = multiply_add(load_repeated(a, a_at + 5 * a_row), right, s5)
-        a_at += a_step
-        b_at += b_step
-    sums = (s0, s1, s2, s3, s4, s5)
+    a: Floats, a_at: int, a_row: int, a_step: int, b: Floats, b_at: int, b_step: int, depth: int,
+    out: Floats, to: int, out_row: int, accumulate: bool,
+) -> None:  # fmt: skip
+    sums = product_block(a, a_at, a_row, a_step, b, b_at, b_step, depth)
     for row in range(ROWS):
         place = to + row * out_row
         store(out, place, sums[row] + load(out, place) if accumulate else sums[row])
 
 
-@_helper
+@helper
 def _buffers(work: Floats, thread: int) -> tuple[Floats, Floats, Floats]:
     return work[3 * thread :], work[3 * thread + 1 :], work[3 * thread + 2 :]
 
 
-@_helper
+@helper
 def _share(x: Floats, work: Floats, thread: int) -> tuple[int, int]:
     patches, threads = _patch_count(x), work.shape[0] // 3
     return patches * thread // threads, patches * (thread + 1) // threads
 
 
-@_helper
+@helper
 def _convolve_share(
     x: Floats,
     filters: Floats,
@@ -235,7 +210,7 @@ def _convolve_share(
             _finish_patch(sums, at, plane, scratch, bias, finish, other, out, first + index)
 
 
-@_helper
+@helper
 def _correlate_share(
     x: Floats, gradient: Floats, out: Floats, work: Floats, group: int, thread: int
 ) -> None:
@@ -259,7 +234,7 @@ def _correlate_share(
                     )  # fmt: skip
 
 
-@njit(parallel=True, cache=True, nogil=True)
+@kernel
 def convolve(
     x: Floats,
     filters: Floats,
@@ -278,7 +253,7 @@ def convolve(
         _convolve_share(x, filters, bias, finish, other, out, work, group, np.intp(thread))
 
 
-@njit(parallel=True, cache=True, nogil=True)
+@kernel
 def correlate(x: Floats, gradient: Floats, out: Floats, work: Floats, group: int) -> None:
     """Each thread's part of the transformed filters' gradient.
 

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-import numba
-import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from unweather.ops import _winograd_kernels as kernels
-from unweather.ops._simd import LANES
+from unweather.ops import memory
+from unweather.ops._cpu import winograd_kernels as kernels
+from unweather.ops._cpu.rows import ROWS
+from unweather.ops._cpu.running import use_threads
+from unweather.ops._cpu.simd import LANES
 
 _G = torch.tensor(
     [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]],
@@ -18,7 +19,7 @@ _G = torch.tensor(
     device="cpu",
 ).div(24)
 _FILTER_TRANSFORM = torch.kron(_G, _G).float()
-_GROUP = 4 * kernels.ROWS
+_GROUP = 4 * ROWS
 _GRADIENT_GROUP = 32
 
 
@@ -29,7 +30,7 @@ def _channels_last(x: Tensor) -> Tensor:
 def _workspace(x: Tensor, group: int) -> Any:
     batch, height, width, channels = x.shape
     patches = batch * -(-height // 4) * -(-width // 4)
-    threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS, patches)
+    threads = use_threads(patches)
     # The extra lanes keep the planes out of each other's cache sets.
     return x.new_zeros(3 * threads, 1, kernels.POINTS, group * channels + LANES).numpy()
 
@@ -37,7 +38,7 @@ def _workspace(x: Tensor, group: int) -> Any:
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor, finish: int, other: Tensor) -> Tensor:
     panels = weight.detach().unflatten(0, (-1, LANES)).permute(3, 4, 0, 2, 1).reshape(9, -1)
     filters = _FILTER_TRANSFORM @ panels
-    out = torch.from_numpy(np.empty(x.shape, np.float32))  # NumPy asks for huge pages
+    out = memory.empty(*x.shape)
     kernels.convolve(
         x.numpy(),
         filters.numpy(),
@@ -54,7 +55,7 @@ def _convolve(x: Tensor, weight: Tensor, bias: Tensor, finish: int, other: Tenso
 def _weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
     channels = x.shape[3]
     work = _workspace(x, _GRADIENT_GROUP)
-    threads, rows = len(work) // 3, channels + -channels % kernels.ROWS
+    threads, rows = len(work) // 3, channels + -channels % ROWS
     parts = x.new_empty(threads, kernels.POINTS, rows, channels)
     kernels.correlate(x.numpy(), gradient.numpy(), parts.numpy(), work, _GRADIENT_GROUP)
     taps = _FILTER_TRANSFORM.T.repeat(1, threads) @ parts.view(threads * kernels.POINTS, -1)

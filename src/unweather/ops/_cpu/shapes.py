@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from numba import njit, prange
+from numba import prange
 
-from unweather.ops._simd import LANES, load, load_repeated, multiply_add, store
+from unweather.ops._cpu.running import kernel
+from unweather.ops._cpu.simd import LANES, get, load, multiply_add, store
 
 
-@njit(parallel=True, cache=True, error_model="numpy")
+@kernel
 def mix(out: Any, base: Any, amounts: Any, shapes: Any) -> None:
     windows, heads, places, _ = out.shape
     for task in prange(windows * heads):
@@ -15,9 +16,9 @@ def mix(out: Any, base: Any, amounts: Any, shapes: Any) -> None:
         start = (window % base.shape[0] * base.shape[1] + head % base.shape[1]) * places**2
         for place in range(places):
             at, row = ((window * places + place) * heads + head) * 6, place * places
-            a0, a1 = load_repeated(amounts, at), load_repeated(amounts, at + 1)
-            a2, a3 = load_repeated(amounts, at + 2), load_repeated(amounts, at + 3)
-            a4, a5 = load_repeated(amounts, at + 4), load_repeated(amounts, at + 5)
+            a0, a1 = get(amounts, at), get(amounts, at + 1)
+            a2, a3 = get(amounts, at + 2), get(amounts, at + 3)
+            a4, a5 = get(amounts, at + 4), get(amounts, at + 5)
             for step in range(places // LANES):
                 key = step * LANES
                 first = 6 * row + key

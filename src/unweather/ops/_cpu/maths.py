@@ -1,0 +1,100 @@
+"""Functions of vectors, each within a few units in the last place of float32."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from unweather.ops._cpu.running import inlined
+from unweather.ops._cpu.simd import absolute, add_to_exponent, if_less, multiply_add, repeat
+
+Vector = Any
+
+LOG2_E = math.log2(math.e)
+_ROUNDER = 1.5 * 2**23  # added to a small number, it leaves the nearest integer in the last bits
+
+
+def _fit(function: Any, degree: int, low: float, high: float) -> tuple[float, ...]:
+    """A polynomial's coefficients, from the highest."""
+    series = np.polynomial.Chebyshev.interpolate(function, degree, [low, high])
+    return tuple(series.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist())
+
+
+_EXP2 = _fit(np.exp2, 5, -0.5, 0.5)
+_ATAN = _fit(lambda square: np.arctan(square**0.5) / square**0.5 / math.tau, 8, 0, 1)
+# Abramowitz and Stegun, 7.1.26, halved.
+_ERFC = tuple(c / 2 for c in (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592))
+_ERFC_SCALE = 0.3275911 / math.sqrt(2)
+
+
+@inlined
+def _polynomial(coefficients: tuple[float, ...], x: Vector) -> Vector:
+    total = repeat(coefficients[0])
+    for index in range(1, len(coefficients)):
+        total = multiply_add(total, x, coefficients[index])
+    return total
+
+
+@inlined
+def exp2(x: Vector) -> Vector:
+    """For x within ±125."""
+    rounded = x + _ROUNDER
+    return add_to_exponent(_polynomial(_EXP2, x - (rounded - _ROUNDER)), rounded)
+
+
+@inlined
+def _exp(x: Vector) -> Vector:
+    """Held within 2^±40, where a square neither overflows nor slows to denormal numbers."""
+    x = x * LOG2_E
+    x = if_less(x, 40, x, 40)
+    return exp2(if_less(-40, x, x, -40))
+
+
+@inlined
+def mish(x: Vector) -> Vector:
+    grown = _exp(x)
+    ratio = grown * (grown + 2)
+    return x * ratio / (ratio + 2)
+
+
+@inlined
+def mish_slope(x: Vector) -> Vector:
+    grown = _exp(x)
+    inverse = 1 / multiply_add(grown, grown + 2, 2)
+    return grown * inverse * multiply_add(4 * x, (grown + 1) * inverse, grown + 2)
+
+
+@inlined
+def _beyond(x: Vector) -> tuple[Vector, Vector]:
+    """The normal distribution's share beyond |x|, and exp(-x² / 2)."""
+    t, bell = 1 / multiply_add(absolute(x), _ERFC_SCALE, 1), _exp(x * x * -0.5)
+    return t * _polynomial(_ERFC, t) * bell, bell
+
+
+@inlined
+def gelu(x: Vector) -> Vector:
+    return if_less(x, 0, 0, x) - absolute(x) * _beyond(x)[0]
+
+
+@inlined
+def gelu_slope(x: Vector) -> Vector:
+    tail, bell = _beyond(x)
+    return multiply_add(x * bell, math.tau**-0.5, if_less(x, 0, tail, 1 - tail))
+
+
+@inlined
+def times_sigmoid(value: Vector, gate: Vector) -> Vector:
+    # The last term is nothing, unless the gate is NaN.
+    return multiply_add(gate, 0, value / (1 + _exp(0 - gate)))
+
+
+@inlined
+def direction(gx: Vector, gy: Vector) -> Vector:
+    """(atan2(gy, gx) + π) / 2π."""
+    across, down = absolute(gx), absolute(gy)
+    larger = if_less(across, down, down, across)
+    slope = if_less(across, down, across, down) / if_less(0, larger, larger, 1)
+    turns = slope * _polynomial(_ATAN, slope * slope)
+    turns = if_less(across, down, 0.25 - turns, turns)
+    turns = if_less(gx, 0, 0.5 - turns, turns)
+    return if_less(gy, 0, 0.5 - turns, 0.5 + turns)

@@ -1,0 +1,131 @@
+"""CODE's attention over positions, from the condensed map to the fused one."""
+
+from typing import Any
+
+from numba import prange
+from torch import Tensor
+
+from unweather.ops import memory
+from unweather.ops._cpu.maths import LOG2_E, exp2
+from unweather.ops._cpu.rows import ROWS, copy_rows, pitch_for, product_block
+from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch, share
+from unweather.ops._cpu.simd import LANES, get, if_less, load, multiply_add, repeat, sqrt, store
+
+HOTTEST = 60.0
+"""Scores are cosines times the temperature. Up to this one, exp needs no maximum taken off."""
+
+_KEYS = 32 * ROWS
+_VALUES = 4  # rows of the register block that sums them
+
+
+def attend(x: Tensor, table: Tensor, fuse_bias: Tensor, temperature: Tensor) -> Tensor:
+    """x is (B, G, r, P), and temperature is (slices, G).
+
+    `table` (G, r, slices, 7) is the gains of q, k and v, their offsets, and the fusing weight.
+    """
+    batch, groups, depth, places = x.shape
+    out, pitch = memory.empty(*x.shape), pitch_for(places)
+    launch(
+        _attend, batch * groups, 5 * (depth + _VALUES) * pitch + (_KEYS + 2 * depth + 8) * LANES,
+        x, table, fuse_bias, temperature * LOG2_E, out,
+        groups, len(temperature), depth, places, pitch,
+    )  # fmt: skip
+    return out
+
+
+@helper
+def _to_unit_columns(work: Array, at: int, pitch: int, depth: int, gain: float) -> None:
+    for place in range(at, at + pitch, LANES):
+        squares = repeat(0)
+        for row in range(depth):
+            value = load(work, place + row * pitch)
+            squares = multiply_add(value, value, squares)
+        scale = gain / sqrt(if_less(squares, 1e-24, 1e-24, squares))
+        for row in range(depth):
+            store(work, place + row * pitch, load(work, place + row * pitch) * scale)
+
+
+@inlined
+def _add_values(work: Array, v: int, pitch: int, weights: int, count: int, to: int) -> None:
+    s0, s1 = load(work, to), load(work, to + LANES)
+    s2, s3 = load(work, to + 2 * LANES), load(work, to + 3 * LANES)
+    for key in range(count):
+        weight = load(work, weights + key * LANES)
+        s0 = multiply_add(get(work, v + key), weight, s0)
+        s1 = multiply_add(get(work, v + pitch + key), weight, s1)
+        s2 = multiply_add(get(work, v + 2 * pitch + key), weight, s2)
+        s3 = multiply_add(get(work, v + 3 * pitch + key), weight, s3)
+    for row, total in enumerate((s0, s1, s2, s3)):
+        store(work, to + row * LANES, total)
+
+
+@helper
+def _attend_from(
+    work: Array,
+    q: int,
+    k: int,
+    v: int,
+    weights: int,
+    sums: int,
+    depth: int,
+    places: int,
+    pitch: int,
+) -> None:
+    """For one vector of queries: leaves the weighted means of v at `sums`."""
+    queries = sums + (depth + _VALUES) * LANES
+    for row in range(depth):
+        store(work, queries + row * LANES, load(work, q + row * pitch))
+    for row in range(depth + _VALUES):
+        store(work, sums + row * LANES, repeat(0))
+    total = repeat(0)
+    for first in range(0, places, _KEYS):
+        count = min(_KEYS, places - first)
+        for key in range(0, count, ROWS):
+            scores = product_block(work, k + first + key, 1, pitch, work, queries, LANES, depth)
+            for index in range(ROWS):
+                weight = exp2(scores[index])
+                store(work, weights + (key + index) * LANES, weight)
+                if key + index < count:
+                    total = total + weight
+        for row in range(0, depth, _VALUES):
+            _add_values(work, v + row * pitch + first, pitch, weights, count, sums + row * LANES)
+    for row in range(depth):
+        store(work, sums + row * LANES, load(work, sums + row * LANES) / total)
+
+
+@helper
+def _attend_share(work: Array, begin: int, end: int, arguments: Any) -> None:
+    x, table, fuse_bias, temperature, out, groups, slices, depth, places, pitch = arguments
+    size = (depth + _VALUES) * pitch
+    q, k, v, given, fused, weights = 0, size, 2 * size, 3 * size, 4 * size, 5 * size
+    sums = weights + _KEYS * LANES
+    for task in range(begin, end):
+        group = task % groups
+        copy_rows(x, task * depth * places, places, work, given, pitch, depth, places)
+        for row in range(depth):
+            for place in range(row * pitch, (row + 1) * pitch, LANES):
+                store(work, fused + place, repeat(get(fuse_bias, group * depth + row)))
+        for part in range(slices):
+            entries = 7 * (group * depth * slices + part)
+            for row in range(depth):
+                for which in range(3):
+                    entry = entries + 7 * slices * row + which
+                    gain, offset = get(table, entry), get(table, entry + 3)
+                    for place in range(row * pitch, (row + 1) * pitch, LANES):
+                        value = multiply_add(gain, load(work, given + place), offset)
+                        store(work, which * size + place, value)
+            _to_unit_columns(work, q, pitch, depth, get(temperature, part * groups + group))
+            _to_unit_columns(work, k, pitch, depth, 1.0)
+            for place in range(0, places, LANES):
+                _attend_from(work, q + place, k, v, weights, sums, depth, places, pitch)
+                for row in range(depth):
+                    weight, to = get(table, entries + 7 * slices * row + 6), row * pitch + place
+                    mean = load(work, sums + row * LANES)
+                    store(work, fused + to, multiply_add(weight, mean, load(work, fused + to)))
+        copy_rows(work, fused, pitch, out, task * depth * places, places, depth, places)
+
+
+@kernel
+def _attend(work: Array, tasks: int, arguments: Any) -> None:
+    for thread in prange(len(work)):
+        _attend_share(*share(work, tasks, thread), arguments)

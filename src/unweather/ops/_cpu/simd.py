@@ -1,0 +1,202 @@
+"""A vector of 16 floats for Numba kernels, which LLVM maps to the processor's registers.
+
+Numba's own vectoriser gives up on loops with dozens of loads and stores that might overlap.
+Offsets count items from the start of a contiguous array, and are not checked. Wherever a vector is
+expected, a number stands for 16 of itself.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+_FLOATS, _INTEGERS = (ir.VectorType(kind, LANES) for kind in (ir.FloatType(), ir.IntType(32)))
+
+
+class _VectorType(types.Type):
+    pass
+
+
+_vector = _VectorType("float32x16")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _FLOATS)
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.gep(array.data, [arguments[1]], inbounds=True)
+
+
+def _spread(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    if kind == _vector:
+        return value
+    number = context.cast(builder, value, kind, types.float32)
+    first = builder.insert_element(_FLOATS(ir.Undefined), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _INTEGERS(None))
+
+
+def _lanewise(build: Callable[..., Any], *kinds: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        pairs = zip(kinds, arguments, strict=True)
+        return build(builder, *(_spread(context, builder, kind, value) for kind, value in pairs))
+
+    return _vector(*kinds), emit
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    def build(builder: Any, *vectors: Any) -> Any:
+        kind, mangled = ir.FunctionType(_FLOATS, [_FLOATS] * len(vectors)), f"{name}.v{LANES}f32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, mangled), vectors)
+
+    return build
+
+
+@intrinsic
+def get(_: Any, array: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments))
+
+    return array.dtype(array, types.intp), emit
+
+
+@intrinsic
+def put(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        item = context.cast(builder, arguments[2], value, array.dtype)
+        builder.store(item, _address(context, builder, signature, arguments))
+
+    return types.void(array, types.intp, value), emit
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments)
+        return builder.load(builder.bitcast(address, _FLOATS.as_pointer()), align=4)
+
+    return _vector(array, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, signature, arguments)
+        builder.store(arguments[2], builder.bitcast(address, _FLOATS.as_pointer()), align=4)
+
+    return types.void(array, types.intp, _vector), emit
+
+
+@intrinsic
+def order_pair(_: Any, array: Any, first: Any, second: Any) -> Any:
+    """Of two runs of eight 64-bit items, read as floats, the first gets the lesser of each pair."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = ir.VectorType(ir.DoubleType(), LANES // 2).as_pointer()
+        low, high = (
+            builder.bitcast(_address(context, builder, signature, (arguments[0], at)), pointer)
+            for at in arguments[1:]
+        )
+        a, b = builder.load(low, align=8), builder.load(high, align=8)
+        # Written as a choice between the two, this becomes a masked store, which AMD does slowly.
+        for name, to in (("minnum", low), ("maxnum", high)):
+            kind = ir.FunctionType(a.type, [a.type] * 2)
+            function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v8f64")
+            builder.store(builder.call(function, [a, b], fastmath=["nnan", "nsz"]), to, align=8)
+
+    return types.void(array, types.intp, types.intp), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start to bring that place into the second-level cache. It need not exist."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        address = builder.bitcast(builder.gep(array.data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 2, 1))])
+
+    return types.void(array, types.intp), emit
+
+
+@intrinsic
+def repeat(_: Any, value: Any) -> Any:
+    return _lanewise(lambda _, vector: vector, value)
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    return _lanewise(_llvm("llvm.fmuladd"), a, b, c)
+
+
+@intrinsic
+def sqrt(_: Any, x: Any) -> Any:
+    return _lanewise(_llvm("llvm.sqrt"), x)
+
+
+@intrinsic
+def absolute(_: Any, x: Any) -> Any:
+    return _lanewise(_llvm("llvm.fabs"), x)
+
+
+@intrinsic
+def floor(_: Any, x: Any) -> Any:
+    return _lanewise(_llvm("llvm.floor"), x)
+
+
+@intrinsic
+def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """NaN is less than nothing, and nothing is less than it."""
+
+    def build(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
+
+    return _lanewise(build, a, b, then, otherwise)
+
+
+@intrinsic
+def add_to_exponent(_: Any, x: Any, low_bits: Any) -> Any:
+    """x · 2ⁿ, where n is the integer in the last nine bits of the other."""
+
+    def build(builder: Any, x: Any, low_bits: Any) -> Any:
+        shifted = builder.shl(builder.bitcast(low_bits, _INTEGERS), _INTEGERS([23] * LANES))
+        return builder.bitcast(builder.add(builder.bitcast(x, _INTEGERS), shifted), _FLOATS)
+
+    return _lanewise(build, x, low_bits)
+
+
+@intrinsic
+def where_positive(_: Any, gate: Any, value: Any) -> Any:
+    """`value` where `gate` is positive or NaN, and zero elsewhere."""
+
+    def build(builder: Any, gate: Any, value: Any) -> Any:
+        return builder.select(
+            builder.fcmp_unordered(">", gate, _FLOATS(None)), value, _FLOATS(None)
+        )
+
+    return _lanewise(build, gate, value)
+
+
+def _define_operator(function: Callable[..., Any], instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        return _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b), a, b)
+
+    # Numba demands equal signatures here, annotations included.
+    overload(function)(lambda a, b: (lambda a, b: apply(a, b)) if _vector in (a, b) else None)
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")

@@ -1,0 +1,154 @@
+"""Stable sorts of float32 keys, which give int32 orders.
+
+An item is a key and its place in 64 bits, which rise alike as an integer and as a float.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor
+
+from unweather.ops import memory
+from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch, share
+from unweather.ops._cpu.simd import LANES, get, order_pair, put
+
+_PLACE_BITS = 29
+_PLACE = 2**_PLACE_BITS - 1
+_COUNTS = 3 << 11
+_SIDE_BY_SIDE = LANES // 2
+
+
+def argsort(keys: Tensor) -> Tensor:
+    """Along the last axis, by radix."""
+    count, index = keys.shape[-1], memory.empty(*keys.shape, dtype=torch.int32)
+    bits = keys.contiguous().view(torch.int32)
+    launch(_argsort, keys.numel() // count, 2 * (_COUNTS + 2 * count), bits, index, count)
+    return index
+
+
+def argsort_planes(keys: Tensor) -> Tensor:
+    """(B, C, H, W) down the columns and then along the rows, eight at once by a sorting network."""
+    batch, channels, height, width = keys.shape
+    index = memory.empty(batch, channels, height * width, dtype=torch.int32)
+    bits, networks = keys.contiguous().view(torch.int32), (_network(height), _network(width))
+    room = 2 * (height + 1 + _SIDE_BY_SIDE) * (width + _SIDE_BY_SIDE)
+    launch(_argsort_planes, batch * channels, room, bits, index, *networks, height, width)
+    return index
+
+
+@lru_cache(maxsize=16)
+def _network(count: int) -> Tensor:
+    """The pairs that Batcher's odd-even merge sort compares, depth first for the cache."""
+
+    def sort(start: int, length: int) -> Iterator[Array]:
+        half = length // 2
+        if half and start < count:
+            yield from sort(start, half)
+            yield from sort(start + half, half)
+            yield merges[length] + start
+
+    merges, longest = {}, 1 << (count - 1).bit_length()
+    for length in (2**power for power in range(1, longest.bit_length())):
+        places = np.arange(length)
+        stages = [places[: length // 2, None] + [0, length // 2]]
+        for gap in (length >> power for power in range(2, length.bit_length())):
+            stages.append(places[(places & gap > 0) & (places + gap < length), None] + [0, gap])
+        merges[length] = np.concatenate(stages)
+    pairs = np.concatenate([np.zeros((0, 2), int), *sort(0, longest)])
+    return torch.from_numpy((pairs[pairs[:, 1] < count] * _SIDE_BY_SIDE).astype(np.int32))
+
+
+@inlined
+def _item(bits: int, place: int) -> int:
+    """The two zeros tie."""
+    sign = bits >> 31
+    return ((bits & 0x7FFFFFFF ^ sign) - sign + 2**31) << _PLACE_BITS | place | 2**62
+
+
+@inlined
+def _radix_sort(work: Array, count: int, bits: int, passes: int) -> int:
+    """`work` is room for counts, the items, and room for as many. Returns where they end up."""
+    size, at, spare = 1 << bits, _COUNTS, _COUNTS + count
+    for bucket in range(passes * size):
+        put(work, bucket, 0)
+    for place in range(at, at + count):
+        item = get(work, place)
+        for turn in range(passes):
+            bucket = turn * size + (item >> _PLACE_BITS + turn * bits & size - 1)
+            put(work, bucket, get(work, bucket) + 1)
+    for turn in range(passes):
+        total = spare
+        for bucket in range(turn * size, (turn + 1) * size):
+            held = get(work, bucket)
+            put(work, bucket, total)
+            total += held
+        for place in range(at, at + count):
+            item = get(work, place)
+            bucket = turn * size + (item >> _PLACE_BITS + turn * bits & size - 1)
+            to = get(work, bucket)
+            put(work, bucket, to + 1)
+            put(work, to, item)
+        at, spare = spare, at
+    return at
+
+
+@helper
+def _argsort_share(work: Array, begin: int, end: int, arguments: Any) -> None:
+    keys, index, count = arguments
+    for first in range(begin * count, end * count, count):
+        for place in range(count):
+            put(work, _COUNTS + place, _item(get(keys, first + place), place))
+        at = _radix_sort(work, count, 11, 3) if count > 2048 else _radix_sort(work, count, 8, 4)
+        for place in range(count):
+            put(index, first + place, get(work, at + place) & _PLACE)
+
+
+@kernel
+def _argsort(work: Array, tasks: int, arguments: Any) -> None:
+    items = work.view(np.int64)
+    for thread in prange(len(work)):
+        _argsort_share(*share(items, tasks, thread), arguments)
+
+
+@inlined
+def _apply(network: Array, work: Array, at: int) -> None:
+    for pair in range(len(network) // 2):
+        order_pair(work, at + get(network, 2 * pair), at + get(network, 2 * pair + 1))
+
+
+@helper
+def _planes_share(work: Array, begin: int, end: int, arguments: Any) -> None:
+    """`work` is eight rows side by side, and then the plane in bands of eight columns."""
+    keys, index, down, across, height, width = arguments
+    eight, bands = _SIDE_BY_SIDE, _SIDE_BY_SIDE * width
+    band = eight * (height | 1)  # odd, so that the bands fall in different cache sets
+    for first in range(begin * height * width, end * height * width, height * width):
+        for y in range(height):
+            for x in range(width):
+                to = bands + y * eight + (x >> 3) * band + (x & 7)
+                put(work, to, _item(get(keys, first + y * width + x), y * width + x))
+        for left in range((width + eight - 1) // eight):
+            _apply(down, work, bands + left * band)
+        for top in range(0, height, eight):
+            rows, corner = min(eight, height - top), bands + top * eight
+            for x in range(width):
+                column = (x >> 3) * band + (x & 7)
+                for row in range(rows):
+                    item = get(work, corner + row * eight + column)
+                    put(work, x * eight + row, item & ~_PLACE | column)
+            _apply(across, work, 0)
+            for row in range(rows):
+                for x in range(width):
+                    item = get(work, corner + row * eight + (get(work, x * eight + row) & _PLACE))
+                    put(index, first + (top + row) * width + x, item & _PLACE)
+
+
+@kernel
+def _argsort_planes(work: Array, tasks: int, arguments: Any) -> None:
+    items = work.view(np.int64)
+    for thread in prange(len(work)):
+        _planes_share(*share(items, tasks, thread), arguments)

@@ -1,0 +1,126 @@
+"""HOGformer's sums over the channels of each pixel's gradients."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from unweather.ops import memory
+from unweather.ops._cpu.maths import Vector, direction
+from unweather.ops._cpu.planes import filter_plane, frame_for, shifts_for
+from unweather.ops._cpu.rows import copy, copy_rows, pitch_for
+from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch, share
+from unweather.ops._cpu.simd import LANES, floor, if_less, load, multiply_add, repeat, sqrt, store
+
+
+def vote(x: Tensor, bins: int) -> Tensor:
+    """(B, C, H, W) to the sums of m in each bin; with no bins, to the sum of m o."""
+    (batch, channels, height, width), rows = x.shape, max(1, bins)
+    out, pitch = memory.empty(batch, rows, height, width), pitch_for(width)
+    launch(_vote, batch * height, (rows + 5) * pitch, x, out, bins, channels, height, width, pitch)
+    return out
+
+
+class Vote(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, bins: int) -> Tensor:
+        ctx.save_for_backward(x)
+        return vote(x, bins)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        (x,), bins = ctx.saved_tensors, gradient.shape[1]
+        frame, out = frame_for(x, 1), memory.empty(*x.shape)
+        shifts = shifts_for(frame, 3)
+        across = torch.tensor([[1.0, 0, -1], [2, 0, -2], [1, 0, -1]])
+        launch(
+            _pass_back, len(x) * x.shape[1], (4 + bins) * frame.size,
+            x, gradient, out, torch.cat([shifts, shifts + frame.size]),
+            torch.cat([across, across.T]), bins, x.shape[1], *frame,
+        )  # fmt: skip
+        return out, None
+
+
+@inlined
+def _gradient(work: Array, middle: int, pitch: int) -> tuple[Vector, Vector, Vector]:
+    """Sobel's, and its length."""
+    top, bottom = middle - pitch, middle + pitch
+    gx = load(work, top + 1) - load(work, top - 1)
+    gx = gx + 2 * (load(work, middle + 1) - load(work, middle - 1))
+    gx = gx + (load(work, bottom + 1) - load(work, bottom - 1))
+    gy = load(work, bottom - 1) - load(work, top - 1)
+    gy = gy + 2 * (load(work, bottom) - load(work, top))
+    gy = gy + (load(work, bottom + 1) - load(work, top + 1))
+    return gx, gy, sqrt(gx * gx + gy * gy + 1e-6)
+
+
+@inlined
+def _bin_of(turns: Vector, bins: int) -> Vector:
+    chosen = floor(turns * bins)
+    return if_less(chosen, bins, chosen, 0)
+
+
+@helper
+def _vote_share(work: Array, begin: int, end: int, arguments: Any) -> None:
+    x, out, bins, channels, height, width, pitch = arguments
+    rows, sums, plane = max(1, bins), 4 * pitch, height * width
+    for task in range(begin, end):
+        image, y = task // height, task % height
+        for place in range(0, sums + rows * pitch, LANES):
+            store(work, place, repeat(0))
+        for channel in range(image * channels, (image + 1) * channels):
+            for row in range(max(0, y - 1), min(height, y + 2)):
+                copy(x, channel * plane + row * width, work, (row - y + 1) * pitch + LANES, width)
+            for place in range(0, width, LANES):
+                gx, gy, length = _gradient(work, place + LANES + pitch, pitch)
+                turns, to = direction(gx, gy), sums + place
+                if bins == 0:
+                    store(work, to, multiply_add(length, turns, load(work, to)))
+                chosen = _bin_of(turns, bins)
+                for _ in range(bins):
+                    store(work, to, load(work, to) + if_less(chosen * chosen, 0.5, length, 0))
+                    chosen, to = chosen - 1, to + pitch
+        copy_rows(work, sums, pitch, out, image * rows * plane + y * width, plane, rows, width)
+
+
+@kernel
+def _vote(work: Array, tasks: int, arguments: Any) -> None:
+    for thread in prange(len(work)):
+        _vote_share(*share(work, tasks, thread), arguments)
+
+
+@helper
+def _pass_back_share(work: Array, begin: int, end: int, arguments: Any) -> None:
+    """`work` is a plane, the gradients of its gx and gy, the result, and each bin's gradient."""
+    x, gradient, out, shifts, adjoint, bins, channels, height, width, pitch, margin, size = (
+        arguments
+    )
+    plane, count = height * width, height * pitch
+    for task in range(begin, end):
+        for bin in range(bins if task == begin or task % channels == 0 else 0):
+            at, to = (task // channels * bins + bin) * plane, (4 + bin) * size + margin
+            copy_rows(gradient, at, width, work, to, pitch, height, width)
+        copy_rows(x, task * plane, width, work, margin, pitch, height, width)
+        for place in range(margin, margin + count, LANES):
+            gx, gy, length = _gradient(work, place, pitch)
+            chosen, given = _bin_of(direction(gx, gy), bins), repeat(0)
+            for bin in range(bins):
+                given = if_less(chosen, bin, given, load(work, (4 + bin) * size + place))
+            store(work, size + place, gx * (given / length))
+            store(work, 2 * size + place, gy * (given / length))
+        filter_plane(work, size + margin, shifts, adjoint, 0, np.float32(0), 3 * size, count)
+        copy_rows(work, 3 * size, pitch, out, task * plane, width, height, width)
+
+
+@kernel
+def _pass_back(work: Array, tasks: int, arguments: Any) -> None:
+    for thread in prange(len(work)):
+        _pass_back_share(*share(work, tasks, thread), arguments)
+
+
+voted: Callable[..., Tensor] = Vote.apply

@@ -1,0 +1,139 @@
+"""The published networks' convolutions, alone and in the runs that kernels take as one.
+
+All pad with zeros to keep the size of (B, C, H, W).
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from unweather.ops.channels import fits_pointwise, pointwise
+from unweather.ops.kernels import suit_kernels
+
+Affine = tuple[Tensor, Tensor | None]
+"""A convolution's weight and bias."""
+
+
+def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A 1x1 or a 3x3 convolution."""
+    if weight.shape[2] == 1:
+        return pointwise(x, weight, bias)
+    if suit_kernels(x, weight, bias, trains=False) and x.dim() == 4:
+        from unweather.ops._cpu import products, strips
+
+        if weight.shape[1:] == (x.shape[1], 3, 3) and (bias is None or len(bias) == len(weight)):
+            panels = products.as_panels(weight.flatten(1), bias)
+            return strips.run(strips.DENSE, x, x, panels, panels, panels, x.shape[1], len(weight))
+    return F.conv2d(x, weight, bias, padding=1)
+
+
+def depthwise(x: Tensor, taps: Tensor, bias: Tensor | None = None) -> Tensor:
+    size = taps.shape[2]
+    fits = x.dim() == 4 and taps.shape == (x.shape[1], 1, size, size) and size % 2
+    if fits and bias is None and suit_kernels(x, taps):
+        from unweather.ops._cpu.depthwise import filtered
+
+        return filtered(x, taps)
+    return F.conv2d(x, taps, bias, padding=size // 2, groups=len(taps))
+
+
+def spread(front: Tensor, x: Tensor, expand: Tensor, taps: Tensor) -> Tensor:
+    """A 1x1 and a depthwise 3x3 convolution of x, with `front` in place of its first channels."""
+    count = len(expand)
+    if (
+        suit_kernels(x, front, expand, taps, trains=False)
+        and x.dim() == 4
+        and front.shape == x[:, : front.shape[1]].shape
+        and fits_pointwise(x.shape[1], expand)
+        and taps.shape == (count, 1, 3, 3)
+    ):
+        from unweather.ops._cpu import products, strips
+
+        panels = products.as_panels(expand.flatten(1), None)
+        return strips.run(strips.SPREAD, front, x, panels, taps, panels, count, count)
+    return depthwise(pointwise(torch.cat([front, x[:, front.shape[1] :]], 1), expand), taps)
+
+
+def gate_scales(
+    x: Tensor,
+    expand: Tensor,
+    dense: Tensor,
+    dilated: Tensor,
+    shared: Affine | None,
+    project: Tensor,
+) -> Tensor:
+    """Expand and shuffle into a and b, take dense(a) · mish(dilated(b)), unshuffle and project.
+
+    With `shared`, a 1x1 convolution to one channel, the gelu of that is one more channel.
+    """
+    count, extra = len(dense), () if shared is None else shared
+    if (
+        suit_kernels(x, expand, dense, dilated, project, *extra, trains=False)
+        and x.dim() == 4
+        and expand.shape == (8 * count, x.shape[1], 1, 1)
+        and (dense.shape, dilated.shape) == ((count, 1, 5, 5), (count, 1, 3, 3))
+        and fits_pointwise(4 * (count + bool(shared)), project)
+        and (shared is None or (len(shared[0]) == 1 and fits_pointwise(count, *shared)))
+    ):
+        from unweather.ops._cpu import products, strips
+
+        weight, bias = shared or (x.new_zeros(count), None)
+        table = torch.cat([dense.flatten(1), dilated.flatten(1), weight.reshape(count, 1)], 1)
+        taps = torch.cat([table.flatten(), x.new_zeros(1) if bias is None else bias])
+        first, last = (products.as_panels(each.flatten(1), None) for each in (expand, project))
+        return strips.run(strips.SCALES, x, x, first, taps, last, 8 * count, len(project))
+    gated = _gated_scales(pointwise(x, expand), dense, dilated)
+    if shared is None:
+        return pointwise(gated, project)
+    # The shared part, at each corner, is four more outputs of the projection.
+    (weight, bias), (own, after) = shared, project.split([4 * count, 4], 1)
+    corners = torch.eye(4, dtype=weight.dtype, device=weight.device)[:, None] * weight[..., 0]
+    weights = torch.cat([own, corners.reshape(4, -1, 1, 1)])
+    out, common = pointwise(gated, weights).split([len(project), 4], 1)
+    common = F.gelu(common if bias is None else common + bias.to(common))
+    return pointwise(common, after).add(out)
+
+
+def _gated_scales(x: Tensor, dense: Tensor, dilated: Tensor) -> Tensor:
+    count = len(dense)
+    shapes = 8 * count, (count, 1, 5, 5), (count, 1, 3, 3)
+    if suit_kernels(x, dense, dilated) and (x.shape[-3], dense.shape, dilated.shape) == shapes:
+        from unweather.ops._cpu import gates
+
+        table = torch.stack(
+            [F.pad(dense.flatten(1), (0, 1)), F.pad(dilated.flatten(1), (0, 17))], 1
+        )
+        return gates.gated(x, table)
+    a, b = x.chunk(2, 1)
+    # On the unshuffled map, the dilated filter is a plain one.
+    gate = F.mish(depthwise(b, dilated.repeat_interleave(4, 0)))
+    return F.pixel_unshuffle(depthwise(F.pixel_shuffle(a, 2), dense), 2) * gate
+
+
+def gate_pairs(x: Tensor, mix: Affine, pairs: tuple[Tensor, Tensor], project: Affine) -> Tensor:
+    """Mix, filter each channel by two 7x7 into f and g, take gelu(f) · sigmoid(g), and project."""
+    (taps, biases), count = pairs, len(mix[0])
+    if (
+        suit_kernels(x, *mix, *pairs, *project, trains=False)
+        and x.dim() == 4
+        and fits_pointwise(x.shape[1], *mix)
+        and (taps.shape, biases.shape) == ((2 * count, 1, 7, 7), (2 * count,))
+        and fits_pointwise(count, *project)
+    ):
+        from unweather.ops._cpu import products, strips
+
+        table = torch.cat([taps.flatten(1), biases[:, None]], 1)
+        first, last = (products.as_panels(w.flatten(1), bias) for w, bias in (mix, project))
+        return strips.run(strips.PAIRS, x, x, first, table, last, count, len(project[0]))
+    return pointwise(_gated_pairs(pointwise(x, *mix), taps, biases), *project)
+
+
+def _gated_pairs(x: Tensor, taps: Tensor, biases: Tensor) -> Tensor:
+    if suit_kernels(x, taps, biases) and x.dim() == 4 and taps.shape == (2 * x.shape[1], 1, 7, 7):
+        from unweather.ops._cpu import gates
+
+        table = torch.cat([taps.flatten(1), biases[:, None]], 1).unflatten(0, (-1, 2))
+        return gates.gated(x, table)
+    # Two depthwise convolutions run far faster than one with two outputs to a group.
+    feature, gate = (depthwise(x, taps[n::2], biases[n::2].contiguous()) for n in (0, 1))
+    return F.gelu(feature) * gate.sigmoid()

@@ -1,0 +1,210 @@
+"""Each kernel beside its op's plain form, which float64 always takes."""
+
+import math
+from contextlib import contextmanager
+from functools import partial
+
+import pytest
+import torch
+from helpers import psnr, randomised
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from test_ops import needs_kernels
+
+import unweather
+from unweather import layers, ops
+from unweather.ops import memory
+
+pytestmark = needs_kernels
+
+SIDES = st.sampled_from([1, 2, 3, 7, 15, 16, 17, 32, 33, 49])
+MAPS = st.tuples(st.integers(1, 2), st.integers(1, 13), SIDES, SIDES)
+
+
+def slices(attend, x, *parts):
+    return attend(x, ops.Slicing(*parts))
+
+
+def excite(x, filters):
+    return ops.excite(x, filters, lambda spectrum: (spectrum / x[0, 0].numel()).sigmoid())
+
+
+# Each is an op, and the shapes of its further arguments for a map of b, c, h and w.
+CASES = {
+    "pointwise": (ops.pointwise, lambda b, c, h, w: [(7, c, 1, 1), (7,)]),
+    "convolve": (ops.convolve, lambda b, c, h, w: [(5, c, 3, 3), (5,)]),
+    "depthwise": (ops.depthwise, lambda b, c, h, w: [(c, 1, 3, 3)]),
+    "norm": (partial(ops.channel_norm, epsilon=0.1), lambda b, c, h, w: [(c,), (c,)]),
+    "mix_rows": (lambda x, w: ops.mix_rows(w, x.flatten(2)), lambda b, c, h, w: [(b, 8, c)]),
+    "product_of_mixes": (
+        lambda x, *weights: ops.product_of_mixes(*weights, x.flatten(2)),
+        lambda b, c, h, w: [(b, c, c)] * 2,
+    ),
+    "cosines": (lambda x, y: ops.cosines(x.flatten(2), y), lambda b, c, h, w: [(b, 5, h * w)]),
+    "spread": (
+        lambda x, front, *weights: ops.spread(front, x, *weights),
+        lambda b, c, h, w: [(b, (c + 1) // 2, h, w), (5 * c, c, 1, 1), (5 * c, 1, 3, 3)],
+    ),
+    "gate_scales": (
+        lambda x, expand, dense, dilated, last: ops.gate_scales(x, expand, dense, dilated, None, last),
+        lambda b, c, h, w: [(24, c, 1, 1), (3, 1, 5, 5), (3, 1, 3, 3), (c, 12, 1, 1)],
+    ),
+    "gate_scales shared": (
+        lambda x, *w: ops.gate_scales(x, *w[:3], w[3:5], w[5]),
+        lambda b, c, h, w: [
+            (16, c, 1, 1), (2, 1, 5, 5), (2, 1, 3, 3), (1, 2, 1, 1), (1,), (c, 12, 1, 1)
+        ],
+    ),
+    "gate_pairs": (
+        lambda x, *w: ops.gate_pairs(x, w[:2], w[2:4], w[4:]),
+        lambda b, c, h, w: [(c, c, 1, 1), (c,), (2 * c, 1, 7, 7), (2 * c,), (c, c, 1, 1), (c,)],
+    ),
+    "positions": (
+        lambda x, *parts: slices(ops.attend_over_positions, x.flatten(2)[:, None, :, :400], *parts),
+        lambda b, c, h, w: [(3, 2, 1, c), (3, 2, 1, c), (2, 1), (2, 1, c), (1, c)],
+    ),
+    "votes": (partial(ops.direction_votes, bins=9), lambda b, c, h, w: []),
+    "direction": (ops.weighted_direction, lambda b, c, h, w: []),
+    "add_enlarged": (
+        lambda x, small: ops.add_enlarged(x + 0, small),
+        lambda b, c, h, w: [(b, c, -(-h // 8), -(-w // 8))],
+    ),
+    "excite": (excite, lambda b, c, h, w: [(c, h, w)]),
+}  # fmt: skip
+
+
+@contextmanager
+def on_kernels():
+    """Every kernel's result comes from `memory`, or its work space does."""
+    pool = {}
+    with ops.fast_kernels(), ops.reused_memory(pool):
+        yield
+    assert pool, "no kernel ran"
+
+
+def assert_near(ours, theirs):
+    assert ours.shape == theirs.shape
+    assert (ours - theirs).norm() <= 3e-5 * theirs.norm() + 1e-5 * theirs.numel() ** 0.5
+
+
+@pytest.mark.parametrize("name", CASES)
+@settings(max_examples=12)
+@given(MAPS)
+def test_a_kernel_equals_the_plain_form_forward_and_backward(name, shape):
+    (op, shapes), random = CASES[name], torch.Generator().manual_seed(0)
+    arguments = [torch.randn(each, generator=random) for each in (shape, *shapes(*shape))]
+    wanted = op(*(argument.requires_grad_().double() for argument in arguments))
+    with on_kernels(), torch.no_grad():
+        assert_near(op(*arguments), wanted)
+    if wanted.requires_grad:
+        upstream = torch.randn(wanted.shape, generator=random)
+        with ops.fast_kernels():
+            gradients = torch.autograd.grad(op(*arguments), arguments, upstream)
+        exact = torch.autograd.grad(wanted, arguments, upstream.double())
+        for ours, theirs in zip(gradients, exact, strict=True):
+            assert_near(ours, theirs)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_kernel_passes_nan_on(name):
+    op, shapes = CASES[name]
+    x, *others = (torch.randn(each) for each in ((1, 4, 9, 9), *shapes(1, 4, 9, 9)))
+    x[:, :, 4, 4] = math.nan
+    with on_kernels():
+        assert op(x, *others).isnan().any()
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if CASES[name][1](1, 1, 1, 1)])
+def test_shapes_that_do_not_fit_are_left_to_pytorch(name):
+    op, shapes = CASES[name]
+    with ops.fast_kernels(), pytest.raises((RuntimeError, ValueError)):
+        op(torch.randn(2, 6, 9, 9), *map(torch.randn, shapes(3, 4, 17, 17)))
+
+
+@given(MAPS, st.sampled_from([1, 3, 1000]))
+def test_sorts_keep_ties_in_their_places(shape, levels):
+    random = torch.Generator().manual_seed(0)
+    special = torch.tensor([0.0, -0.0, math.inf, -math.inf, 1e-42, -1e-42, 3e38])
+    values = torch.cat([special, torch.randn(levels, generator=random)])
+    keys = values[torch.randint(len(values), shape, generator=random)]
+    for sort in (ops.Order.of_planes, lambda keys: ops.Order.of(keys.flatten(2))):
+        with on_kernels():
+            assert torch.equal(sort(keys).index.long(), sort(keys.double()).index)
+
+
+@given(MAPS, st.booleans(), st.booleans())
+def test_moving_equals_gathering_and_scattering(shape, shared, undo):
+    batch, channels, parts, count = shape
+    order = ops.Order.of(torch.rand(batch, 1 if shared else channels, count))
+    move, x = order.undo if undo else order.apply, torch.rand(batch, parts, channels, count)
+    wanted = move(x.requires_grad_())
+    with on_kernels():
+        assert torch.equal(*(torch.autograd.grad(y, x, x)[0] for y in (move(x), wanted)))
+        assert torch.equal(move(x.detach().clone(), overwrite=True), wanted)
+
+
+def test_gradients_along_the_axes_and_none_at_all_vote_as_in_pytorch():
+    x = torch.randint(2, (1, 3, 12, 12)).repeat_interleave(3, 2).repeat_interleave(3, 3).float()
+    for op in (CASES["votes"][0], ops.weighted_direction):
+        with on_kernels():
+            assert_near(op(x), op(x.double()))
+
+
+@pytest.mark.parametrize("scale", [1e-20, 30, 1e6])
+def test_gates_and_attention_hold_at_extremes(scale):
+    for name in ("gate_scales", "gate_pairs", "positions"):
+        op, shapes = CASES[name]
+        x, *others = (torch.randn(each) for each in ((1, 4, 9, 9), *shapes(1, 4, 9, 9)))
+        if name == "positions":
+            others[2] = torch.full((2, 1), min(scale, 200.0))
+        with ops.fast_kernels():
+            assert_near(op(x * scale, *others), op(*(t.double() for t in (x * scale, *others))))
+
+
+@pytest.mark.parametrize("name", ["histoformer-small", "hogformer-small", "code-small"])
+def test_a_network_gives_the_same_picture_and_leaves_its_input(name):
+    # Few keys, and none mirrored, so that rounding changes no order.
+    network, x = randomised(unweather.create_model(name), 0.01), torch.rand(2, 3, 8, 16)
+    before = x.clone()
+    with on_kernels(), torch.no_grad():
+        fast = network(x)
+    assert torch.equal(x, before)
+    assert psnr(fast, network.double()(x.double()).detach().float()) > 60
+
+
+def test_large_maps_take_the_kernels_unasked_unless_something_watches():
+    layer, x, pool = (
+        layers.GatedFeedForward(8).requires_grad_(False),
+        torch.rand(1, 8, 128, 128),
+        {},
+    )
+    with ops.reused_memory(pool):
+        with ops.fast_kernels(False):
+            wanted = layer(x)
+        assert_near(torch.vmap(layer)(x[None])[0], wanted)
+        assert_near(torch.func.jvp(layer, (x,), (x,))[0], wanted)
+        assert layer(x.clone().requires_grad_()).requires_grad
+        assert not pool
+        assert_near(layer(x), wanted)
+        assert pool
+
+
+def test_frequency_attention_can_be_differentiated_twice():
+    layer, x = layers.FrequencyAttention(32), torch.randn(1, 32, 64, 64, requires_grad=True)
+
+    def curvature(x):
+        (slope,) = torch.autograd.grad(layer(x).square().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), x)[0]
+
+    fast = curvature(x)
+    layer.double()
+    assert_near(fast, curvature(x.double()))
+
+
+def test_memory_is_used_again_only_when_no_view_of_it_is_left():
+    with ops.reused_memory():
+        view = memory.empty(4, 100)[1]
+        start, other = view.data_ptr() - 400, memory.empty(4, 100)
+        assert other.data_ptr() != start
+        del view
+        assert memory.empty(400).data_ptr() == start
