@@ -62,14 +62,7 @@ class OrderedAttention(nn.Module, ABC):
 
     def forward(self, x: Tensor) -> Tensor:
         half, (parts, put_back) = x.shape[1] // 2, self._project(x)
-        order = None if self.shares_order and self.heads == 1 else self._order(parts)
-        parts = parts.flatten(3)
-        if self.heads == 1:
-            mixed = self._attend_as_one(parts, order)
-        else:
-            assert order is not None
-            mixed = self._attend(self._whole_bins(parts, 0), order)[..., : parts.shape[3]]
-        out: Tensor = self.project(mixed.reshape(x.shape).contiguous())
+        out: Tensor = self.project(self._mix(parts).reshape(x.shape).contiguous())
         if torch.is_grad_enabled():
             front, rest = out.split([half, x.shape[1] - half], 1)
             return torch.cat([put_back(front), rest], 1)
@@ -81,6 +74,12 @@ class OrderedAttention(nn.Module, ABC):
         rearranged, put_back = self.rearrange(x[:, : x.shape[1] // 2])
         parts = ops.spread(rearranged, x, self.qkv.weight, self.qkv_depthwise.weight)
         return parts.unflatten(1, (5, -1)), put_back
+
+    def _mix(self, parts: Tensor) -> Tensor:
+        flat = parts.flatten(3)
+        if self.heads == 1:
+            return self._attend_as_one(flat, None if self.shares_order else self._order(parts))
+        return self._attend(self._whole_bins(flat, 0), self._order(parts))[..., : flat.shape[3]]
 
     def _order(self, parts: Tensor) -> Order:
         keys = self.sort_keys(parts[:, -1].detach()).flatten(2)
@@ -95,7 +94,9 @@ class OrderedAttention(nn.Module, ABC):
     def _attend_as_one(self, parts: Tensor, order: Order | None) -> Tensor:
         """With one head, both kinds of row are whole channels."""
         q1, k1, q2, k2, v = (order.apply(parts, overwrite=True) if order else parts).unbind(1)
-        mixed = ops.product_of_mixes(self._weights(q1, k1), self._weights(q2, k2), v)
+        mixed = ops.product_of_mixes(
+            self._weights(q1, k1), self._weights(q2, k2), v, overwrite=True
+        )
         return order.undo(mixed, overwrite=True) if order else mixed
 
     def _attend(self, parts: Tensor, by_bin: Order) -> Tensor:

@@ -38,13 +38,13 @@ def mix_rows(weights: Tensor, x: Tensor) -> Tensor:
     return weights @ x
 
 
-def product_of_mixes(first: Tensor, second: Tensor, x: Tensor) -> Tensor:
-    """`mix_rows` by each of two weights of one shape, multiplied."""
+def product_of_mixes(first: Tensor, second: Tensor, x: Tensor, overwrite: bool = False) -> Tensor:
+    """`mix_rows` by each of two weights, multiplied. With `overwrite`, inference may reuse x."""
     if suit_kernels(x, first, second, trains=False) and x.dim() == 3:
         from unweather.ops._cpu import products
 
         if first.shape == second.shape and first.shape[::2] == x.shape[:2]:
-            return products.mix(torch.cat([first, second], 1), x, gated=True)
+            return products.mix(torch.cat([first, second], 1), x, gated=True, over=overwrite)
     return mix_rows(first, x) * mix_rows(second, x)
 
 

@@ -33,11 +33,17 @@ def as_panels(weight: Tensor, bias: Tensor | None) -> Tensor:
     return panels
 
 
-def mix(weight: Tensor, x: Tensor, bias: Tensor | None = None, gated: bool = False) -> Tensor:
-    """(1 or B, M, K) by (B, K, N). `gated` multiplies the two halves of the result."""
+def mix(
+    weight: Tensor, x: Tensor, bias: Tensor | None = None, gated: bool = False, over: bool = False
+) -> Tensor:
+    """(1 or B, M, K) by (B, K, N). `gated` multiplies the two halves of the result.
+
+    With `over`, a result of x's shape may be written over it.
+    """
     (batch, depth, pixels), rows = x.shape, weight.shape[1]
     panels, chunk = as_panels(weight, bias), chunk_for(depth + rows, pixels)
-    out, pitch = memory.empty(batch, rows // (1 + gated), pixels), pitch_for(chunk)
+    shape, pitch = (batch, rows // (1 + gated), pixels), pitch_for(chunk)
+    out = x if over and x.shape == shape and x.is_contiguous() else memory.empty(*shape)
     step = panels[0].numel() * (len(panels) > 1)
     launch(
         _mix, batch * -(-pixels // chunk), (depth + rows + ROWS) * pitch,
