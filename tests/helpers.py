@@ -4,6 +4,8 @@ import numpy as np
 import PIL.Image
 import torch
 
+from unweather import media
+
 FILES = Path(__file__).parent / "files"
 
 
@@ -48,3 +50,12 @@ def save_pairs(folder, seeds, sigma=25):
         save(folder / "input" / f"{seed}.png", noisy(scene(seed), sigma))
         save(folder / "target" / f"{seed}.png", scene(seed))
     return folder
+
+
+def copied(source):
+    """The file after decoding and encoding, with its pixels left alone."""
+    target = source.with_stem("copy")
+    rewrite = media.Rewrite(source, target, lambda: lambda page, _: page.pixels)
+    rewrite.apply()
+    rewrite.finish()
+    return target

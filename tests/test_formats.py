@@ -1,10 +1,8 @@
-"""What the sample files do not cover: rarer features of each format, and changing format."""
+"""What the sample files do not cover: the rarer features and faults of each format."""
 
 import io
-import os
 import struct
 import zlib
-from dataclasses import replace
 
 import numpy as np
 import PIL.Image
@@ -14,10 +12,9 @@ import pillow_heif
 import pytest
 import pyvips
 import tifffile
-from helpers import FILES, noisy, psnr
+from helpers import FILES, copied, noisy, psnr
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL.ExifTags import IFD
 
 from unweather import FileError, media
 from unweather.media import Page, Picture, directories
@@ -25,14 +22,6 @@ from unweather.media.formats import tiff
 
 pillow_heif.register_heif_opener()
 GOOD = FILES / "good"
-
-
-def copied(source):
-    target = source.with_stem("copy")
-    rewrite = media.Rewrite(source, target, lambda: lambda page, _: page.pixels)
-    rewrite.apply()
-    rewrite.finish()
-    return target
 
 
 def frames(photo, count=3):
@@ -63,53 +52,6 @@ def test_corrupt_bytes_are_read_or_refused(tmp_path_factory, source, seed):
         outcome = str(error)
     assert outcome.startswith(str(path.parent))
     assert "\n" not in outcome
-
-
-@pytest.mark.parametrize("suffix", ["png", "tif", "webp", "avif", "heic"])
-def test_metadata_crosses_formats_and_comes_back(suffix, tmp_path):
-    source = GOOD / "jpeg_all_metadata.jpg"
-    steps = [source, tmp_path / f"a.{suffix}", tmp_path / f"copy.{suffix}", tmp_path / "b.jpg"]
-    for before, after in zip(steps, steps[1:], strict=False):  # noqa: RUF007
-        media.write(media.read(before), after)
-        with PIL.Image.open(source) as wanted, PIL.Image.open(after) as got:
-            assert got.getexif()[271] == "ExampleCam"
-            assert got.getexif().get_ifd(IFD.Exif)[36867] == "2009:06:14 10:32:05"
-            assert got.getexif().get_ifd(IFD.GPSInfo) == wanted.getexif().get_ifd(IFD.GPSInfo)
-            assert got.info["icc_profile"] == wanted.info["icc_profile"]
-            assert b"Family album" in got.info["xmp"]
-            assert psnr(PIL.ImageOps.exif_transpose(got), PIL.ImageOps.exif_transpose(wanted)) > 33
-        assert media.read(after).pages[0].dpi == pytest.approx((300, 300), abs=0.01)
-
-
-@pytest.mark.parametrize("orientation", range(2, 9))
-def test_formats_without_exif_are_turned_upright(orientation, tmp_path):
-    media.write(media.read(GOOD / f"jpeg_orientation_{orientation}.jpg"), tmp_path / "a.bmp")
-    assert psnr(PIL.Image.open(tmp_path / "a.bmp"), PIL.Image.open(FILES / "source.png")) > 29
-
-
-def test_formats_without_profiles_get_srgb(tmp_path):
-    picture = media.read(GOOD / "jpeg_icc_p3.jpg")
-    picture.pages[0] = replace(
-        picture.pages[0], pixels=np.array(PIL.Image.open(FILES / "ref/p3.png"))
-    )
-    media.write(picture, tmp_path / "a.ppm")
-    assert psnr(PIL.Image.open(tmp_path / "a.ppm"), PIL.Image.open(FILES / "source.png")) > 40
-
-
-@pytest.mark.parametrize(
-    ("name", "target", "loss"),
-    [
-        ("png_rgba8.png", "a.jpg", "transparency"),
-        ("png_rgba8.png", "a.gif", "transparency"),
-        ("gif_animated.gif", "a.jpg", "animation"),
-        ("tiff_multipage.tif", "a.png", "pages"),
-        ("jpeg_cmyk.jpg", "a.png", "CMYK"),
-    ],
-)
-def test_a_format_that_would_lose_something_is_refused(name, target, loss, tmp_path):
-    with pytest.raises(FileError, match=f"cannot hold .*{loss}"):
-        media.write(media.read(GOOD / name), tmp_path / target)
-    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "webp", "avif", "heic"])
@@ -285,24 +227,6 @@ def test_a_scan_past_pillows_own_limit_opens(tmp_path):
     assert media.read(tmp_path / "a.png").pages[0].pixels.shape == (12000, 16000, 1)
 
 
-def test_a_full_disk_leaves_the_old_file_and_nothing_else(photo, tmp_path, monkeypatch):
-    def fail(_):
-        raise OSError(28, "No space left on device")
-
-    (tmp_path / "a.png").write_bytes(b"old")
-    monkeypatch.setattr(os, "fsync", fail)
-    with pytest.raises(FileError, match=r"a\.png: cannot be written: No space"):
-        media.write(Picture("", [Page(photo)]), tmp_path / "a.png")
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
-def test_a_private_photo_gets_a_private_copy(photo, tmp_path):
-    PIL.Image.fromarray(photo).save(tmp_path / "a.png")
-    (tmp_path / "a.png").chmod(0o400)
-    assert copied(tmp_path / "a.png").stat().st_mode & 0o777 == 0o600
-
-
 @pytest.mark.parametrize("suffix", ["png", "gif"])
 def test_transparent_and_repeated_frames_survive(suffix, tmp_path):
     pixels = np.array(PIL.Image.open(GOOD / "png_palette_trns.png").convert("RGBA"))
@@ -373,27 +297,6 @@ def test_a_broken_gps_directory_costs_no_other_tag(photo, tmp_path):
     assert media.read(tmp_path / "a.jpg").pages[0].orientation == 6
 
 
-def test_a_turned_ten_bit_avif_is_not_turned_twice(photo, tmp_path):
-    image = pyvips.Image.new_from_array(
-        photo[:32, :64] * np.uint16(257), interpretation="rgb16"
-    ).copy()
-    image.set_type(pyvips.GValue.gint_type, "orientation", 6)
-    image.heifsave(tmp_path / "a.avif", bitdepth=10, compression="av1", Q=90)
-    media.write(media.read(tmp_path / "a.avif"), tmp_path / "a.jpg")
-    shown = PIL.ImageOps.exif_transpose(PIL.Image.open(tmp_path / "a.jpg"))
-    assert psnr(shown, np.rot90(photo[:32, :64], -1)) > 33
-
-
-def test_conversion_keeps_resolution_and_refuses_to_drop_an_hdr_curve(tmp_path):
-    media.write(media.read(GOOD / "jpeg_300dpi.jpg"), tmp_path / "a.webp")
-    assert PIL.Image.open(tmp_path / "a.webp").getexif()[282] == 300
-    data = (GOOD / "avif_rgb8.avif").read_bytes()
-    at = data.index(b"colrnclx") + 8
-    (tmp_path / "a.avif").write_bytes(data[:at] + b"\0\x09\0\x10" + data[at + 4 :])
-    with pytest.raises(FileError, match="HDR"):
-        media.write(media.read(tmp_path / "a.avif"), tmp_path / "a.jpg")
-
-
 def test_a_gif_clears_an_opaque_frame_and_keeps_the_length(tmp_path):
     red, clear = np.full((4, 4, 4), (255, 0, 0, 255), np.uint8), np.zeros((4, 4, 4), np.uint8)
     pages = [Page(pixels, duration=17) for pixels in (red, clear, red)]
@@ -410,12 +313,3 @@ def test_an_error_does_not_quote_another_files_warning(tmp_path):
     with pytest.raises(FileError) as caught:
         media.read(FILES / "broken" / "truncated.png")
     assert "jpeg" not in str(caught.value).lower()
-
-
-def test_the_walk_follows_links_but_not_loops_or_clutter(tmp_path):
-    for name in ("shoot/a.jpg", "shoot/@eaDir/thumb.jpg", "elsewhere/b.jpg"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).touch()
-    (tmp_path / "shoot/more").symlink_to(tmp_path / "elsewhere")
-    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "shoot")
-    assert [path.name for path in media.find_pictures(tmp_path / "shoot")] == ["a.jpg", "b.jpg"]
