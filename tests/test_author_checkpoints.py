@@ -41,6 +41,13 @@ def weights():
     return state_dict("hogformer", keep=first_blocks)
 
 
+@pytest.fixture(scope="module")
+def from_bare(weights, tmp_path_factory):
+    path = tmp_path_factory.mktemp("bare") / "a.pth"
+    torch.save(weights, path)
+    return unweather.load_model(path).state_dict()
+
+
 def prefixed(prefix, tensors):
     return collections.OrderedDict((prefix + key, value) for key, value in tensors.items())
 
@@ -67,7 +74,7 @@ WRAPPERS = {
 
 
 @pytest.mark.parametrize("wrapper", [*WRAPPERS, "legacy", "safetensors"])
-def test_every_wrapper_gives_the_same_network(wrapper, weights, tmp_path):
+def test_every_wrapper_gives_the_same_network(wrapper, weights, from_bare, tmp_path):
     path = tmp_path / "weights"
     if wrapper == "safetensors":
         safetensors.torch.save_file(weights, path)
@@ -80,6 +87,7 @@ def test_every_wrapper_gives_the_same_network(wrapper, weights, tmp_path):
     assert sum(p.double().sum() for p in network.parameters()).item() == pytest.approx(
         sum(value.double().sum() for value in weights.values()).item()
     )
+    torch.testing.assert_close(network.state_dict(), from_bare, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

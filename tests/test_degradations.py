@@ -157,3 +157,49 @@ def test_downscaling_crops_and_then_is_bicubic(photo):
     wanted = PIL.Image.fromarray(photo[:255, :255]).resize((85, 85), PIL.Image.Resampling.BICUBIC)
     assert psnr(small, wanted) > 50
     assert Chain("downscale+blur+downscale:factor=3").scale == 6
+
+
+@st.composite
+def links(draw):
+    """A kind, and for some of its parameters a range within their limits, in up to six decimals."""
+    name, spans = draw(st.sampled_from([kind for kind in KINDS if kind != "downscale"])), {}
+    for key, parameter in KINDS[name].parameters.items():
+        numbers = (st.integers if parameter.whole else st.floats)(*parameter.limits)
+        if draw(st.booleans()):
+            spans[key] = sorted(round(draw(numbers), 6) for _ in "ab")
+    return name, spans
+
+
+@settings(max_examples=100)
+@given(st.lists(links(), min_size=1, max_size=3), st.sampled_from(["", " "]), st.integers(0, 2**32))
+def test_any_valid_spec_draws_within_its_ranges_and_can_be_applied(chain, gap, seed):
+    spec = f"{gap}+{gap}".join(
+        f"{name}:" + f",{gap}".join(f"{key}={low}..{high}" for key, (low, high) in spans.items())
+        for name, spans in chain
+    )
+    steps = Chain(spec).sample(np.random.default_rng(seed))
+    for step, (name, spans) in zip(steps, chain, strict=True):
+        assert step.kind == name
+        for key, parameter in KINDS[name].parameters.items():
+            low, high = spans.get(key, parameter.usual)
+            assert low - 1e-9 <= step.parameters[key] <= high + 1e-9
+    damaged = degradations.apply(GREY[:9, :12], steps)
+    assert 0 <= damaged.min() <= damaged.max() <= 1
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(
+        ["", "noise:", "noise:sigma=", "jpeg:quality=", "downscale:factor=", "rain:chance="]
+    ),
+    st.lists(
+        st.sampled_from([*"+:,=-. 0159e\n雨", "..", "inf", "nan", "blur", "none"]), max_size=6
+    ),
+)
+def test_any_text_is_a_spec_or_is_refused_in_one_line(start, rest):
+    try:
+        outcome = str(Chain(start + "".join(rest)).sample(np.random.default_rng(0)))
+    except UsageError as error:
+        outcome = str(error)
+    assert outcome.startswith(("[", "damage "))
+    assert "\n" not in outcome

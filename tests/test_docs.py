@@ -1,6 +1,7 @@
 """The manual's examples run, its links lead somewhere, and its tables match the code."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -39,3 +40,13 @@ def test_every_recipe_key_and_every_usual_range_is_documented():
         (row,) = re.findall(rf"\| `{name}` .*", rows)
         for key, parameter in kind.parameters.items():
             assert f"`{key}` " + "..".join(map(str, dict.fromkeys(parameter.usual))) in row
+
+
+def test_the_readmes_first_command_writes_what_it_says(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "samples", "samples", ignore=shutil.ignore_patterns("*.restored.*"))
+    status, out, lines = command(
+        *blocks(PAGES[0], "sh")[0].split("unweather")[1].split(), notes=True
+    )
+    assert (status, lines) == (0, [])
+    assert f"`{Path(out.strip()).as_posix()}`" in PAGES[0].read_text(encoding="utf-8")

@@ -1,4 +1,4 @@
-"""Every sample file goes through the command, and other readers than ours check what comes out."""
+"""Files as people save them go through the command, and other readers check what comes out."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ import pillow_heif
 import pytest
 import pyvips
 import tifffile
-from helpers import FILES, psnr, unit
+from helpers import FILES, noisy, psnr, unit
 from PIL.ExifTags import IFD
 
 EXPECTED = json.loads((FILES / "expected.json").read_text())
@@ -38,6 +38,15 @@ def frames_of(path, case):
 
 def reference(name):
     return np.atleast_3d(unit(pyvips.Image.new_from_file(FILES / name).numpy()))
+
+
+def patches(*colours):
+    """A row of squares of 32 pixels."""
+    return np.uint8([colours]).repeat(32, 0).repeat(32, 1)
+
+
+def middles(image):
+    return np.asarray(image, int)[16, 16::32]
 
 
 def metadata_of(path):
@@ -108,3 +117,87 @@ def test_every_format_is_refused_when_cut_short(name, share, tmp_path, command):
     status, _, (line,) = command("degrade", cut, "--with", "none")
     assert (status, list(tmp_path.iterdir())) == (1, [cut])
     assert line.startswith(f"unweather: {cut}: truncated")
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_restored_photo_is_shown_the_same_way_up_and_keeps_its_date(
+    orientation, photo, tmp_path, command
+):
+    clean, exif = photo[:40, :60].copy(), PIL.Image.Exif()
+    clean[:10, :10] = (255, 0, 0)
+    exif[274], exif.get_ifd(IFD.Exif)[36867] = orientation, "2009:06:14 10:32:05"
+    for name, pixels in (("clean.png", clean), ("a.jpg", noisy(clean))):
+        PIL.Image.fromarray(pixels).save(tmp_path / name, exif=exif, quality=98, subsampling=0)
+    assert command("restore", tmp_path / "a.jpg")[0] == 0
+    wanted, before, after = (
+        PIL.ImageOps.exif_transpose(PIL.Image.open(tmp_path / name))
+        for name in ("clean.png", "a.jpg", "a.restored.jpg")
+    )
+    assert psnr(after, wanted) > psnr(before, wanted) + 3
+    assert after.getexif().get_ifd(IFD.Exif)[36867] == "2009:06:14 10:32:05"
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_saturated_display_p3_keeps_its_profile_and_its_numbers(suffix, tmp_path, command):
+    profile = PIL.Image.open(FILES / "good/jpeg_icc_p3.jpg").info["icc_profile"]
+    image = PIL.Image.fromarray(patches((255, 0, 0), (0, 255, 0), (0, 0, 255)))
+    image.save(tmp_path / f"a.{suffix}", icc_profile=profile, quality=95, subsampling=0)
+    assert command("restore", tmp_path / f"a.{suffix}")[0] == 0
+    with PIL.Image.open(tmp_path / f"a.restored.{suffix}") as got:
+        assert got.info["icc_profile"] == profile
+        np.testing.assert_allclose(middles(got), middles(image), atol=3)
+
+
+def test_cmyk_keeps_its_polarity_and_its_black_ink(tmp_path, command):
+    inks = patches((0, 0, 0, 0), (0, 255, 255, 0), (0, 0, 0, 255))
+    PIL.Image.frombytes("CMYK", (96, 32), inks.tobytes()).save(tmp_path / "a.jpg", quality=95)
+    assert command("restore", tmp_path / "a.jpg")[0] == 0
+    with PIL.Image.open(tmp_path / "a.restored.jpg") as got:
+        assert got.mode == "CMYK"
+        np.testing.assert_allclose(middles(got), middles(inks), atol=3)
+
+
+def test_a_half_clear_palette_entry_stays_half_clear(photo, tmp_path, command):
+    image = PIL.Image.fromarray(noisy(photo[:32, :32])).quantize(16)
+    image.save(tmp_path / "a.png", transparency=bytes([0, 128]))
+    assert command("restore", tmp_path / "a.png")[0] == 0
+    before, after = (
+        np.array(PIL.Image.open(tmp_path / name).convert("RGBA"))
+        for name in ("a.png", "a.restored.png")
+    )
+    assert set(before[..., 3].flat) == {0, 128, 255}
+    np.testing.assert_array_equal(after[..., 3], before[..., 3])
+
+
+@pytest.mark.parametrize("brightest", [200, 65535])
+def test_a_16_bit_ramp_keeps_its_levels_however_dark(brightest, tmp_path, command):
+    ramp = np.tile(np.linspace(0, brightest, 1024).astype(np.uint16)[:, None], (4, 1, 3))
+    tifffile.imwrite(tmp_path / "a.tif", ramp)
+    for strength in (0, 1):
+        command(
+            "restore",
+            tmp_path / "a.tif",
+            "--strength",
+            strength,
+            "-o",
+            tmp_path / f"{strength}.tif",
+        )
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "0.tif"), ramp, strict=True)
+    restored = tifffile.imread(tmp_path / "1.tif")
+    assert restored.dtype == np.uint16
+    assert psnr(restored, ramp) > 40
+    assert len(np.unique(restored)) > 0.9 * len(np.unique(ramp))
+
+
+def test_a_float_tiff_beyond_black_and_white_is_kept_or_refused(photo, tmp_path, command):
+    values = np.float32(noisy(photo[:48, :48]) / 255)
+    values[:16, :16], values[-16:, -16:] = 4, -0.5
+    tifffile.imwrite(tmp_path / "a.tif", values, photometric="rgb")
+    assert command("restore", tmp_path / "a.tif")[0] == 0
+    restored = tifffile.imread(tmp_path / "a.restored.tif")
+    assert (restored[8, 8], restored[-8, -8]) == (
+        pytest.approx(4, abs=0.1),
+        pytest.approx(-0.5, abs=0.1),
+    )
+    status, _, (line,) = command("restore", tmp_path / "a.tif", "-o", tmp_path / "a.png")
+    assert (status, "cannot hold" in line, (tmp_path / "a.png").exists()) == (1, True, False)

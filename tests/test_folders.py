@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import threading
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import torch
-from helpers import FILES, noisy, save, scene
+from helpers import FILES, noisy, psnr, save, scene
 
 import unweather
 from unweather import media, storage
@@ -111,3 +112,29 @@ def test_a_pattern_drawn_on_a_flat_picture_is_called_suspect(caplog):
 
     unweather.restore(PIL.Image.new("RGB", (32, 32), (60, 35, 20)), Checkers())
     assert "suspect" in caplog.text
+
+
+def test_names_that_are_nearly_alike_each_get_their_own_output(tmp_path, command):
+    names = ["a.png", "a.jpg", "B.JPG", "sub/a.png"]
+    for seed, name in enumerate(names):
+        save(tmp_path / "in" / name, scene(seed))
+    (tmp_path / "in/desktop.ini").write_text("[.ShellClassInfo]")
+    shutil.copy(FILES / "broken/._x.jpg", tmp_path / "in/._a.png")
+    shutil.copy(FILES / "broken/truncated.jpg", tmp_path / "in/cut.jpg")
+    status, out, (line,) = command("restore", tmp_path / "in", "-o", tmp_path / "out")
+    assert (status, "cut.jpg: truncated" in line) == (1, True)
+    written = {tmp_path / "out" / name for name in names}
+    assert set(map(Path, out.splitlines())) == set((tmp_path / "out").rglob("*.*")) == written
+    for seed, name in enumerate(names):
+        result = PIL.Image.open(tmp_path / "out" / name)
+        assert np.argmax([psnr(result, scene(other)) for other in range(4)]) == seed
+
+
+@pytest.mark.parametrize("sigma", [10, 25, 50])
+def test_a_shrunk_and_resaved_noisy_photo_gains_or_gets_the_note(sigma, photo, tmp_path, command):
+    clean, damaged = (PIL.Image.fromarray(p).reduce(2) for p in (photo, noisy(photo, sigma)))
+    damaged.save(tmp_path / "a.jpg", quality=85)
+    status, out, lines = command("restore", tmp_path / "a.jpg", notes=True)
+    before, after = (psnr(PIL.Image.open(p), clean) for p in (tmp_path / "a.jpg", out.strip()))
+    assert status == 0
+    assert after > before + 1 or any("almost nothing changed" in line for line in lines)

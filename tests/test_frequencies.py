@@ -41,3 +41,26 @@ def test_the_layer_is_pooling_then_a_dct_then_a_gate(channels, height, width, se
 @pytest.mark.parametrize("ranking", ["top32", "low32", "bot32"])
 def test_no_ranking_repeats_a_frequency(ranking):
     assert len(set(SELECTIONS[ranking])) == 32
+
+
+@pytest.mark.parametrize("size", [(5, 5), (16, 16), (160, 96)])
+@pytest.mark.parametrize("channels", [3, 24, 48, 100])
+def test_the_channel_count_alone_gives_a_gate_that_works_on_any_map(channels, size):
+    layer, x = FrequencyAttention(channels), torch.randn(4, channels, *size, requires_grad=True)
+    # With both signs, some image gets past the ReLU of even a single hidden unit.
+    output = layer(torch.cat([x, -x]))
+    assert output.shape == (8, channels, *size)
+    output.square().mean().backward()
+    for tensor in (x, *layer.parameters()):
+        assert tensor.grad.isfinite().all()
+        assert tensor.grad.any()
+
+
+@pytest.mark.parametrize("learnable", [False, True])
+def test_no_adaptive_pooling_is_run_as_cuda_has_no_deterministic_gradient_for_it(learnable):
+    layer, x = FrequencyAttention(32, learnable=learnable), torch.rand(2, 32, 20, 20)
+    with torch.autograd.profiler.profile() as ran:
+        layer(x.requires_grad_()).sum().backward()
+    names = {event.name for event in ran.function_events}
+    assert "aten::sigmoid" in names
+    assert not [name for name in names if "pool" in name.lower()]

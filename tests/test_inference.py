@@ -1,12 +1,14 @@
 from itertools import product
 
 import numpy as np
+import own_networks
 import PIL.Image
 import pytest
 import torch
 from helpers import noisy, psnr, randomised, unit
 from hypothesis import given
 from hypothesis import strategies as st
+from test_every_module import NETWORKS, make
 from torch import nn
 
 import unweather
@@ -230,3 +232,31 @@ def test_published_networks_see_unclipped_noise_as_it_is():
     seen, image = [], np.float32([[-0.3, 0.5, 1.4]])
     Restorer(Stub(lambda x: seen.append(x.clone()) or x), precision="float32")(image)
     np.testing.assert_array_equal(seen[0][0, 0, :1, :3].cpu(), image)
+
+
+@given(st.integers(1, 120), st.integers(1, 120), st.sampled_from([1, 4, 8]), st.integers(600, 9000))
+def test_any_size_and_budget_gives_the_untiled_result(height, width, multiple, pixels):
+    network = Stub(lambda x: nn.functional.avg_pool2d(x, 5, 1, 2))
+    network.contract = Contract(multiple=multiple, reach=2, values_per_pixel=16)
+    image = np.random.default_rng(0).random((height, width, 3), np.float32)
+    tiled = Restorer(network, memory=pixels * 128)(image)
+    np.testing.assert_allclose(tiled, Restorer(network)(image), atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 5), (7, 200), (101, 67)])
+def test_odd_sizes_are_kept_whatever_the_stride(size, photo, restorer):
+    image = noisy(photo[: size[0], : size[1]])
+    assert restorer(image).shape == Restorer(own_networks.strided())(image).shape == image.shape
+
+
+def test_float16_works_on_a_cpu(photo):
+    image = noisy(photo[:64, :64])
+    half, plain = (Restorer(device="cpu", precision=name)(image) for name in ("float16", "float32"))
+    assert psnr(half, plain) > 50
+
+
+@pytest.mark.parametrize("colour", [(0, 0, 0), (255, 255, 255), (60, 35, 20)])
+@pytest.mark.parametrize("name", [name for name in NETWORKS if "fcanet" not in name])
+def test_any_network_leaves_flat_flat_or_is_called_suspect(name, colour, caplog):
+    result = Restorer(make(name)[0])(np.full((32, 32, 3), colour, np.uint8))
+    assert ("suspect" in caplog.text) == (np.ptp(result, (0, 1)).max() > 2 * 3)

@@ -7,7 +7,7 @@ from unweather import losses, ops
 ALL = [losses.log_mse, losses.charbonnier, losses.correlation, losses.hog]
 
 
-@pytest.mark.parametrize("loss", [*ALL, lambda a, b: losses.hog(a, b, published=True)])
+@pytest.mark.parametrize("loss", losses.BY_NAME.values(), ids=list(losses.BY_NAME))
 @pytest.mark.parametrize("precision", [torch.float32, torch.float16])
 @pytest.mark.parametrize("channels", [1, 3])
 def test_flat_black_gives_a_finite_loss_and_gradient(loss, precision, channels):

@@ -30,6 +30,7 @@ def test_validation_eval_and_saved_files_agree(paired, tmp_path, command):
     evaluated = json.loads(command("eval", tmp_path / "check", "--model", path, "--json")[1])
     command("restore", tmp_path / "check" / "input", "--model", path, "-o", tmp_path / "saved")
     saved = unweather.evaluate(tmp_path / "saved", None, targets=tmp_path / "check" / "target")
+    assert "70 images" in str(saved)
     assert validated["count"] == evaluated["count"] == saved.count == 70
     assert validated["psnr"] == evaluated["psnr"] == saved.psnr != evaluated["input_psnr"]
 
