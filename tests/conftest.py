@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import skimage.data
@@ -12,6 +14,10 @@ settings.load_profile("quick")
 # On a GPU, float32 should mean what it does on a CPU, and runs should repeat.
 torch.backends.cudnn.allow_tf32 = False
 torch.backends.cudnn.deterministic = True
+# Two workers share the cores. Subprocesses inherit this.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)

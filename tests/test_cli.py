@@ -195,3 +195,14 @@ def test_a_closed_pipe_stops_nothing(tmp_path):
     done = subprocess.run(call, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr, len(files_under(tmp_path / "out"))) == (0, b"", 2)
+
+
+@pytest.mark.parametrize("step", [[], ["--train"]])
+def test_bench_takes_another_module_as_the_baseline(step, command, tmp_path):
+    unweather.save_model(unweather.create_model("code-small"), tmp_path / "net")
+    options = ["--model", tmp_path / "net", "--size", "40x24", "--repeats", 1, "--json", *step]
+    status, out, _ = command("bench", "--baseline", "unweather.benchmark:ffdnet_shaped", *options)
+    report = json.loads(out)
+    assert (status, report["baseline"]["parameters"]) == (0, 9 * 96 * (10 * 96 + 24) + 11 * 96 + 12)
+    assert report["model"]["peak_megabytes"] > 100
+    assert "cannot be called" in command("bench", "--baseline", "nowhere:net")[2][0]

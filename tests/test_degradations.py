@@ -166,7 +166,7 @@ def links(draw):
     for key, parameter in KINDS[name].parameters.items():
         numbers = (st.integers if parameter.whole else st.floats)(*parameter.limits)
         if draw(st.booleans()):
-            spans[key] = sorted(round(draw(numbers), 6) for _ in "ab")
+            spans[key] = sorted(draw(numbers) for _ in "ab")
     return name, spans
 
 
@@ -203,3 +203,8 @@ def test_any_text_is_a_spec_or_is_refused_in_one_line(start, rest):
         outcome = str(error)
     assert outcome.startswith(("[", "damage "))
     assert "\n" not in outcome
+
+
+def test_a_number_may_have_a_signed_exponent():
+    noise, _ = Chain("noise:sigma=1e+1+jpeg").sample(np.random.default_rng(0))
+    assert noise.parameters["sigma"] == 10

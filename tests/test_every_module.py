@@ -5,6 +5,8 @@ from functools import partial
 import pytest
 import torch
 from helpers import randomised
+from torch import nn
+from torch.nn.utils import prune
 
 import unweather
 from unweather import layers
@@ -142,3 +144,23 @@ def test_it_is_saved_and_loaded(name, tmp_path):
 def test_what_cannot_work_says_what_can(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_pruned_layer_trains(name):
+    module, image = make(name)
+    pruned = [part for part in module.modules() if isinstance(part, nn.Conv2d | nn.Linear)]
+    for part in pruned:
+        prune.l1_unstructured(part, "weight", 0.5)
+    for _ in range(2):
+        module.zero_grad()
+        module(image(1, 8, 8)).square().sum().backward()
+        assert all(part.weight_orig.grad.any() for part in pruned)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["HistogramAttention", "HogSortedAttention"])
+def test_a_trace_serves_other_sizes(name):
+    module, image = make(name)
+    x = image(1, 11, 13)
+    torch.testing.assert_close(torch.jit.trace(module, image(1, 16, 16))(x), module(x))

@@ -33,7 +33,7 @@ def test_onnx_agrees_at_sizes_that_were_not_traced(name, tmp_path, command):
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
     ((given,), (_,)) = session.get_inputs(), session.get_outputs()
     assert given.shape == ["batch", network.contract.channels, "height", "width"]
-    for batch, *size in ((1, 72, 72), (2, 67, 101), (1, 1, 1), (1, 5, 300), (1, 140, 530)):
+    for batch, *size in ((1, 72, 72), (2, 67, 101), (1, 1, 1), (1, 5, 300), (1, 140, 270)):
         x = torch.rand(batch, network.contract.channels, *size)
         with torch.no_grad():
             wanted = network(x, *fix).clamp(0, 1)
@@ -42,6 +42,7 @@ def test_onnx_agrees_at_sizes_that_were_not_traced(name, tmp_path, command):
             assert psnr(result, x) == pytest.approx(psnr(wanted, x), abs=0.02)
         else:
             assert psnr(result, wanted) > 60
+            assert abs(result - wanted.numpy()).max() < 1e-3
 
 
 def test_a_graph_that_disagrees_is_not_written(tmp_path):
@@ -54,6 +55,8 @@ def test_a_graph_that_disagrees_is_not_written(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_an_upscaler_is_refused_at_once(tmp_path):
-    with pytest.raises(unweather.UsageError, match="window-transformer"):
-        exporting.export_onnx(Upscaler(torch.nn.Identity(), 2), tmp_path / "a.onnx")
+def test_a_network_that_enlarges_its_input_first_is_exported(tmp_path):
+    network = Upscaler(torch.nn.Conv2d(3, 3, 3, padding=1), 3)
+    assert exporting.export_onnx(network, tmp_path / "a.onnx") > 100
+    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+    assert session.run(None, {"image": torch.rand(2, 3, 5, 7).numpy()})[0].shape == (2, 3, 15, 21)

@@ -110,7 +110,9 @@ def test_a_pattern_drawn_on_a_flat_picture_is_called_suspect(caplog):
         def forward(self, x):
             return x + 0.1 * (torch.arange(x.shape[3], device=x.device) % 2)
 
-    unweather.restore(PIL.Image.new("RGB", (32, 32), (60, 35, 20)), Checkers())
+    brown = PIL.Image.new("RGB", (32, 32), (60, 35, 20))
+    brown.putpixel((5, 5), (62, 35, 19))
+    unweather.restore(brown, Checkers())
     assert "suspect" in caplog.text
 
 

@@ -64,3 +64,10 @@ def test_no_adaptive_pooling_is_run_as_cuda_has_no_deterministic_gradient_for_it
     names = {event.name for event in ran.function_events}
     assert "aten::sigmoid" in names
     assert not [name for name in names if "pool" in name.lower()]
+
+
+def test_half_precision_sees_a_faint_large_map():
+    layer, x = FrequencyAttention(1, frequencies="top1"), torch.full((1, 1, 1024, 1024), 0.004)
+    torch.nn.init.constant_(layer.reduce.weight, 30), torch.nn.init.ones_(layer.expand.weight)
+    wanted = layer.gates(x)
+    torch.testing.assert_close(layer.half().gates(x.half()).float(), wanted, rtol=2e-3, atol=0)

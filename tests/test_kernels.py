@@ -21,6 +21,14 @@ SIDES = st.sampled_from([1, 2, 3, 7, 15, 16, 17, 32, 33, 49])
 MAPS = st.tuples(st.integers(1, 2), st.integers(1, 13), SIDES, SIDES)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
 def slices(attend, x, *parts):
     return attend(x, ops.Slicing(*parts))
 
@@ -46,7 +54,7 @@ CASES = {
         lambda b, c, h, w: [(b, (c + 1) // 2, h, w), (5 * c, c, 1, 1), (5 * c, 1, 3, 3)],
     ),
     "gate_scales": (
-        lambda x, expand, dense, dilated, last: ops.gate_scales(x, expand, dense, dilated, None, last),
+        lambda x, *w: ops.gate_scales(x, *w[:3], None, w[3]),
         lambda b, c, h, w: [(24, c, 1, 1), (3, 1, 5, 5), (3, 1, 3, 3), (c, 12, 1, 1)],
     ),
     "gate_scales shared": (
@@ -106,6 +114,7 @@ def test_a_kernel_equals_the_plain_form_forward_and_backward(name, shape):
 
 
 @pytest.mark.parametrize("name", CASES)
+@torch.no_grad()
 def test_a_kernel_passes_nan_on(name):
     op, shapes = CASES[name]
     x, *others = (torch.randn(each) for each in ((1, 4, 9, 9), *shapes(1, 4, 9, 9)))
@@ -140,7 +149,36 @@ def test_moving_equals_gathering_and_scattering(shape, shared, undo):
     wanted = move(x.requires_grad_())
     with on_kernels():
         assert torch.equal(*(torch.autograd.grad(y, x, x)[0] for y in (move(x), wanted)))
-        assert torch.equal(move(x.detach().clone(), overwrite=True), wanted)
+        with torch.no_grad():
+            assert torch.equal(move(x.clone(), overwrite=True), wanted)
+
+
+def test_an_order_that_is_no_permutation_stays_in_bounds():
+    order, x = ops.Order(torch.arange(-500, 500)[None, None] * 10**6), torch.rand(1, 1, 1000) + 1
+    with on_kernels():
+        assert torch.isin(order.apply(x), x).all()
+        assert order.undo(x).max() <= x.max()
+
+
+def test_a_hook_keeps_what_a_layer_gave():
+    block, x, kept = unweather.models.PRESETS["code"].block(0), torch.rand(1, 64, 16, 16), []
+    block.attention.register_forward_hook(lambda _, __, out: kept.append((out, out.clone())))
+    with on_kernels(), torch.no_grad():
+        block(x)
+    assert torch.equal(*kept[0])
+
+
+def test_another_default_type_changes_nothing():
+    layer, x = layers.HogSortedAttention(8), torch.rand(1, 8, 16, 16, requires_grad=True)
+    results = []
+    for default in (torch.float64, torch.float32):
+        torch.set_default_dtype(default)
+        try:
+            with on_kernels():
+                results += torch.autograd.grad(layer(x).sum(), x)
+        finally:
+            torch.set_default_dtype(torch.float32)
+    assert torch.equal(*results)
 
 
 def test_gradients_along_the_axes_and_none_at_all_vote_as_in_pytorch():

@@ -94,3 +94,12 @@ def test_the_mixing_kernel_equals_its_plain_form(base, overwrite):
     with torch.no_grad():
         torch.testing.assert_close(ops.mix_shapes(amounts, shapes, given, overwrite), expected)
     assert overwrite or torch.equal(given, base)
+
+
+@pytest.mark.parametrize("op", [ops.hog, ops.hog_features, ops.edge_code, ops.hog_descriptor])
+@pytest.mark.parametrize("height", [144, 147, 200])
+def test_bands_give_what_the_whole_does(op, height, monkeypatch):
+    image = torch.rand(2, 3, height, 19, dtype=torch.float64)
+    whole = op(image)
+    monkeypatch.setattr(ops.gradients, "_BAND_PIXELS", 100)
+    torch.testing.assert_close(op(image), whole)

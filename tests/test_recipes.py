@@ -104,7 +104,7 @@ def test_named_recipes_run(name, tmp_path, monkeypatch):
     small = (
         {"model": {"name": f"{name}-small"}} if name in ("histoformer", "hogformer", "code") else {}
     )
-    stages = [{"size": 128 if "colour" in name else 16, "batch": 11}]
+    stages = [{"size": 128 if load_recipe(name).branch == "colour" else 16, "batch": 11}]
     weights = train(load_recipe(name, steps=1, hold_out=0, workers=0, stages=stages, **small))
     assert weights == tmp_path / "runs" / name / "model.safetensors"
     assert weights.exists()
@@ -116,3 +116,13 @@ def test_a_variant_replaces_losses_and_the_command_line_has_the_last_word(recipe
     merged = load_recipe(recipe, "b", steps=7, pairs="set")
     assert (merged.losses, list(merged.tasks), merged.steps) == ({"l2": 1}, ["rain"], 7)
     assert (merged.photos, merged.pairs.name, merged.output.name) == (None, "set", "b")
+
+
+def test_a_recipe_can_start_from_a_named_one(recipe):
+    recipe.write_text('base = "small"\nphotos = "photos"\noptimizer.warmup = 7')
+    ours, base = load_recipe(recipe), load_recipe("small", photos=recipe.parent / "photos")
+    assert (ours.optimizer.warmup, ours.tasks, ours.photos) == (7, base.tasks, base.photos)
+    assert ours.optimizer.muon_rate == base.optimizer.muon_rate
+    recipe.write_text('base = "smal"')
+    with pytest.raises(UsageError, match="did you mean 'small'"):
+        load_recipe(recipe)

@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 _TRACED = (2, 291, 419)
 _CHECKED = ((1, 101, 67), (3, 32, 48))
 _AGREEMENT = 60.0
+# The filter of `ops.enlarge`, which is not that of ONNX's defaults.
+_BICUBIC: dict[str, Any] = {"mode": "cubic", "cubic_coeff_a": -0.5, "exclude_outside": 1}
 
 
 class _Clipped(nn.Module):
@@ -49,18 +51,21 @@ def export_onnx(
     network = copy_network(model) if isinstance(model, nn.Module) else load_model(model)
     if isinstance(network, FcaNet):
         raise UsageError("only restorers are exported to ONNX; use torch.onnx for FcaNet")
-    if isinstance(network, Upscaler):  # tracing it for any size does not end
-        raise UsageError("of the networks that enlarge, only window-transformer can be exported")
-    clipped = _Clipped(network.cpu().float(), checked_fixes(network, fix))
-    clipped.eval().requires_grad_(False)
-    channels = contract_of(network).channels
-    content = _trace(clipped, _picture(channels, *_TRACED))
+    told, channels = checked_fixes(network, fix), contract_of(network).channels
+    clipped = _Clipped(network.cpu().float(), told).eval().requires_grad_(False)
+    example = _picture(channels, *_TRACED)
+    if isinstance(network, Upscaler):  # traced whole, its sizes are too much for the solver
+        graph = _trace(_Clipped(network.network, told).eval(), example)
+        _enlarge_input(graph, network.contract.scale)
+    else:
+        graph = _trace(clipped, example)
+    content = graph.SerializeToString()
     worst = min(_check(clipped, content, _picture(channels, *shape)) for shape in _CHECKED)
     write_atomically(Path(path), content)
     return worst
 
 
-def _trace(module: nn.Module, example: Tensor) -> bytes:
+def _trace(module: nn.Module, example: Tensor) -> Any:
     free = torch.export.Dim.DYNAMIC
     try:
         with _quietly(), torch.enable_grad():  # inference takes maps in parts, and cannot be traced
@@ -86,7 +91,7 @@ def _trace(module: nn.Module, example: Tensor) -> bytes:
             for axis, name in ((0, "batch"), (2, "height"), (3, "width"))
         }
     )
-    return bytes(program.model_proto.SerializeToString())
+    return program.model_proto
 
 
 def _stable_sort(x: Any, *, stable: bool = True, dim: int = -1, descending: bool = False) -> Any:
@@ -98,11 +103,27 @@ def _stable_sort(x: Any, *, stable: bool = True, dim: int = -1, descending: bool
 
 
 def _enlarge(x: Any, output_size: Any, align_corners: bool, scale_factors: Any) -> Any:
-    """`ops.enlarge`, whose filter is not that of ONNX's defaults."""
     from onnxscript import opset18 as op
 
-    scales = op.Constant(value_floats=[1.0, 1.0, *scale_factors])
-    return op.Resize(x, None, scales, mode="cubic", cubic_coeff_a=-0.5, exclude_outside=1)
+    return op.Resize(x, None, op.Constant(value_floats=[1.0, 1.0, *scale_factors]), **_BICUBIC)
+
+
+def _enlarge_input(model: Any, scale: int) -> None:
+    from onnx import compose, helper
+
+    graph = compose.add_prefix_graph(model.graph, "inner_", rename_outputs=False)
+    scales = helper.make_node(
+        "Constant", [], ["scales"], value_floats=[1.0] * 2 + [1.0 * scale] * 2
+    )
+    resize = helper.make_node("Resize", ["image", "", "scales"], ["inner_image"], **_BICUBIC)
+    for node in (resize, scales):
+        graph.node.insert(0, node)
+    graph.input[0].name = "image"
+    # These are in terms of the enlarged size.
+    del graph.value_info[:]
+    for side in graph.output[0].type.tensor_type.shape.dim[2:]:
+        side.Clear()
+    model.graph.CopyFrom(graph)
 
 
 def _check(module: nn.Module, content: bytes, image: Tensor) -> float:

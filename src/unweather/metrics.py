@@ -25,8 +25,11 @@ def psnr(restored: Tensor, clean: Tensor) -> Tensor:
     >>> round(psnr(torch.zeros(1, 3, 4, 4), torch.full((1, 3, 4, 4), 0.1)).item(), 3)
     20.0
     """
-    a, b = ops.comparable(restored.double(), clean.double())
-    return -10 * (a - b).square_().mean((1, 2, 3)).log10()
+    a, b = ops.comparable(restored, clean)
+    rows = max(1, _BAND_VALUES // max(1, a[:, :, :1].numel()))
+    bands = zip(a.split(rows, 2), b.split(rows, 2), strict=True)
+    total = torch.stack([(x.double() - y).square_().sum((1, 2, 3)) for x, y in bands]).sum(0)
+    return -10 * (total / a.shape[1:].numel()).log10()
 
 
 def ssim(restored: Tensor, clean: Tensor, window: str = "gaussian") -> Tensor:

@@ -15,7 +15,7 @@ KEYS = [
     *(f"tasks.noise.{key}" for key in TaskSettings.model_fields),
 ]
 NUMBERS = ["0", "1", "2", "-1", "0.5", "1e9", "nan", "inf", "true", "false"]
-TEXTS = ["", "noise", "rain+jpeg", "adamw", "雨", "~", "2027-01-01"]
+TEXTS = ["", "noise", "rain+jpeg", "adamw", "雨", "~", "~nobody-at-all/a", "2027-01-01"]
 GROUPS = ["[]", "[1, 2]", "['rain']", "[{}]", "[{ start = 1 }]", "{}", "{ l1 = 1 }", "{ a = {} }"]
 
 

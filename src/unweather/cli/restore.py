@@ -6,6 +6,7 @@ from cyclopts import Parameter
 from unweather.cli import options, terminal
 
 _HARDLY_CHANGED = 0.75  # levels of 255
+_MANY = 20  # files, however small, that repay loading the fast kernels
 
 
 def restore(
@@ -36,7 +37,7 @@ def restore(
 
     planned = planning.plan(inputs, output, "restored", videos=not skip_videos)
 
-    from unweather import checkpoints, hardware, media
+    from unweather import checkpoints, hardware, media, ops
     from unweather.inference import Restorer, comparing
 
     hardware.keep_freed_memory()
@@ -64,7 +65,8 @@ def restore(
 
         return media.Rewrite(*job, new_change)
 
-    status = jobs.run(planned, begin, overwrite)
+    with ops.kernels_if(len(planned) >= _MANY):
+        status = jobs.run(planned, begin, overwrite)
     slight = (job for job, apart in changes.items() if apart < _HARDLY_CHANGED * strength)
     if alike := [job.source for job in slight if job.target.exists()]:
         names = f"{alike[0]}" + f" and {len(alike) - 1} more" * (len(alike) > 1)

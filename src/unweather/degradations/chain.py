@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from unweather.degradations.kinds import KINDS, Parameter, Range
 from unweather.errors import UsageError, unknown_name
 
 _CHANCE = Parameter((1, 1), (0, 1))
+_JOIN = re.compile(r"(?<!\d[eE])\+")  # and not the sign in 1e+3
 
 
 class Step(NamedTuple):
@@ -35,7 +37,7 @@ class Chain:
     def __init__(self, spec: str, clip: bool = True) -> None:
         self.spec, self.clip = spec, clip
         try:
-            self._links = [] if spec.strip() == "none" else list(map(_parse, spec.split("+")))
+            self._links = [] if spec.strip() == "none" else list(map(_parse, _JOIN.split(spec)))
         except UsageError as error:
             raise UsageError(f"damage {spec!r}: {error}") from None
 

@@ -35,7 +35,7 @@ class Parameter:
     def draw(self, random: np.random.Generator, span: Range) -> float:
         # Always one draw, so that fixing a parameter leaves the others as they were.
         share, low, high = random.random(), span[0], span[1] + self.whole
-        if self.logarithmic and low > 0:
+        if self.logarithmic and low > 1e-300:
             value: float = low * (high / low) ** share
         else:
             value = low + (high - low) * share

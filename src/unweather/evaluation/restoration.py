@@ -18,6 +18,8 @@ from unweather.fixes import USUAL_FIXES
 from unweather.inference import Restorer
 from unweather.media import Page, Pixels
 
+_MANY = 20  # pictures, however small, that repay loading the fast kernels
+
 
 def score_pairs(
     pairs: Sequence[Pair],
@@ -50,7 +52,8 @@ def score_pairs(
             truth = _as_batch(clean[: whole[0], : whole[1]])
             before = after = protocol.score(_enlarged(damaged, factor), truth)
             if restorer:
-                after = protocol.score(_as_batch(_restored(restorer, page, depth)), truth)
+                with ops.kernels_if(len(pairs) >= _MANY):
+                    after = protocol.score(_as_batch(_restored(restorer, page, depth)), truth)
         except UsageError as error:
             raise FileError(f"{pair.damaged or pair.clean}: {error}") from error
         measures = ("psnr", "ssim", "input_psnr", "input_ssim")

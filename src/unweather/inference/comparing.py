@@ -6,6 +6,7 @@ from unweather import media
 from unweather.media import Page, Pixels
 
 _SAMPLED_SIDE = 256
+_NEARLY_FLAT = 8  # levels from its darkest to its brightest
 
 
 def side_by_side(page: Page, result: Pixels) -> Pixels:
@@ -26,8 +27,12 @@ def levels_apart(page: Page, result: Pixels) -> float:
 
 
 def has_pattern_from_nothing(page: Page, result: Pixels) -> bool:
-    """Whether a picture of one colour came back more than 3 levels from flat."""
-    first = page.pixels[0, 0]
-    if (page.pixels[0] != first).any() or (page.pixels != first).any():
+    """Whether a picture of one colour, or nearly, came back more than 3 levels less flat."""
+    if _span(page.pixels[:1]) > _NEARLY_FLAT or (given := _span(page.pixels)) > _NEARLY_FLAT:
         return False
-    return bool(media.to_float(np.ptp(result, (0, 1))).max() > 6.5 / 255)
+    return _span(result) > given + 6.5
+
+
+def _span(pixels: Pixels) -> float:
+    """The widest of its channels' ranges, in levels of 255."""
+    return 255 * float(media.to_float(pixels.max(0).max(0) - pixels.min(0).min(0)).max())

@@ -62,12 +62,12 @@ class Restorer:
     ) -> None:
         if not 0 <= strength <= 1:
             raise UsageError(f"strength must be from 0 to 1, not {strength}")
-        self.strength, self.fixes = strength, parse_fixes(fix)
+        self.strength, self.fixes = strength, parse_fixes(fix)  # which may use up an iterator
         self.device = hardware.choose_device(device)
         network = copy_network(model) if isinstance(model, nn.Module) else load_model(model)
         if isinstance(network, FcaNet):
             raise UsageError("FcaNet classifies images and cannot restore them; use another model")
-        self._told = checked_fixes(network, fix)
+        self._told = checked_fixes(network, None if fix is None else self.fixes)
         contract = contract_of(network)
         if scale is not None and scale != contract.scale:
             if hasattr(network, "contract") or scale < 1:

@@ -62,7 +62,7 @@ class Runner:
             raise UsageError(f"this needs a memory budget of {least * per_pixel // 10**6 + 1}MB")
 
         pixels = height * width * (1 if page.duration is None else _FRAMES)
-        with torch.inference_mode(), ops.fast_kernels(pixels >= FAST_KERNELS_FROM or None):
+        with torch.inference_mode(), ops.kernels_if(pixels >= FAST_KERNELS_FROM):
             while True:
                 try:
                     self._fill(target, source, survey, limit, strength, progress)

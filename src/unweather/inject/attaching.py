@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 PRIOR = "hog_prior"
 """The name of the child that each changed layer gains."""
 _REPLICATE = "_replicate_for_data_parallel"
+_WAS_NESTED = "_nested_without_hog"
 
 
 class InjectedBias(HogBias):
@@ -89,8 +90,9 @@ def inject_hog(
         if isinstance(layer, nn.MultiheadAttention):
             layer.register_forward_pre_hook(_keep_from_fusing)
     for module in model.modules():
-        if isinstance(module, nn.TransformerEncoder):
-            module.use_nested_tensor = False  # it would pack the tokens, and lose their grid
+        # It would pack the tokens, and lose their grid.
+        if isinstance(module, nn.TransformerEncoder) and module.use_nested_tensor:
+            vars(module).update({"use_nested_tensor": False, _WAS_NESTED: True})
     _wrap(model, _guide)
     vars(model)[_REPLICATE] = _refuse_replicas
     if not quiet:
@@ -116,6 +118,8 @@ def remove_hog(model: nn.Module) -> list[str]:
             if (earlier := vars(module).pop("forward").args[1]) is not None:
                 module.forward = earlier
         vars(module).pop(_REPLICATE, None)
+        if vars(module).pop(_WAS_NESTED, False):
+            vars(module)["use_nested_tensor"] = True
         for key, hook in list(module._forward_pre_hooks.items()):
             if hook is _keep_from_fusing:
                 del module._forward_pre_hooks[key]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from unweather import ops
-from unweather.layers.parts import check_positive, convolution, divisors
+from unweather.layers.parts import check_positive, convolution, divisors, weight_of
 
 
 class CondensedAttention(nn.Module):
@@ -64,13 +64,13 @@ class CondensedAttention(nn.Module):
         (batch, groups, height, width), cell, layer = x.shape, self.cell, self.squeeze_cells
         grid = x.reshape(batch, groups, height // cell, cell, width // cell, cell).transpose(3, 4)
         cells = grid.reshape(batch, groups, -1, cell * cell)
-        squeezed = layer.weight.reshape(groups, -1, cell * cell) @ cells.mT
+        squeezed = weight_of(layer).reshape(groups, -1, cell * cell) @ cells.mT
         squeezed = squeezed.reshape(batch, -1, height // cell, width // cell)
         return squeezed.add_(cast(Tensor, layer.bias)[:, None, None])
 
     def _spread(self, x: Tensor) -> Tensor:
         (batch, _, rows, columns), cell, layer = x.shape, self.cell, self.spread_cells
-        weights = layer.weight.reshape(self.groups, cell * cell, -1)
+        weights = weight_of(layer).reshape(self.groups, cell * cell, -1)
         cells = x.reshape(batch, self.groups, -1, rows * columns).mT @ weights.mT
         cells = cells.add_(cast(Tensor, layer.bias).reshape(self.groups, 1, -1))
         grid = cells.reshape(batch, self.groups, rows, columns, cell, cell).transpose(3, 4)
@@ -95,7 +95,12 @@ class _SlicedAttention(nn.Module):
         groups = self.temperature.shape[1] // self.slices
         gains, offsets, fuse, bias = (
             parameter.reshape(groups, x.shape[1] // groups, -1).permute(2, 0, 1)
-            for parameter in (self.qkv.weight, self.qkv.bias, self.fuse.weight, self.fuse.bias)
+            for parameter in (
+                weight_of(self.qkv),
+                self.qkv.bias,
+                weight_of(self.fuse),
+                self.fuse.bias,
+            )
             if parameter is not None
         )
         slicing = ops.Slicing(

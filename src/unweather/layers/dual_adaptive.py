@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from unweather import ops
-from unweather.layers.parts import check_positive, convolution
+from unweather.layers.parts import check_positive, convolution, weight_of
 
 
 class DualAdaptiveBlock(nn.Module):
@@ -28,6 +28,7 @@ class DualAdaptiveBlock(nn.Module):
         self.project = convolution(channels, channels, bias=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        mix, project = ((each.weight, each.bias) for each in (self.mix, self.project))
-        assert self.pairs.bias is not None
-        return ops.gate_pairs(x, mix, (self.pairs.weight, self.pairs.bias), project)
+        mix, project = ((weight_of(each), each.bias) for each in (self.mix, self.project))
+        taps, biases = weight_of(self.pairs), self.pairs.bias
+        assert biases is not None
+        return ops.gate_pairs(x, mix, (taps, biases), project)

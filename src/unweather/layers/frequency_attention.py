@@ -93,16 +93,17 @@ class FrequencyAttention(nn.Module):
         return gate
 
     def _filters_for(self, x: Tensor) -> Tensor:
-        """With the pooling folded in: (C, H, W)."""
-        if self.filters is None:
-            down, across = (self._folded_basis(x, axis) for axis in (0, 1))
-            return down[:, :, None] * across[:, None]
-        down, across = (self._pooling(x, axis).to(x.dtype) for axis in (0, 1))
-        return down.T @ self.filters @ across
+        """With the pooling folded in: (C, H, W). Half precision would lose so small a weight."""
+        with ops.without_autocast(x):
+            if self.filters is None:
+                down, across = (self._folded_basis(x, axis) for axis in (0, 1))
+                return down[:, :, None] * across[:, None]
+            down, across = (self._pooling(x, axis) for axis in (0, 1))
+            return down.T @ self.filters.to(down.dtype) @ across
 
     def _folded_basis(self, x: Tensor, axis: int) -> Tensor:
         basis = ops.dct_basis(self.size[axis], x) @ self._pooling(x, axis)
-        return basis[self.channel_frequencies[:, axis]].to(x.dtype)
+        return basis[self.channel_frequencies[:, axis]]
 
     def _pooling(self, x: Tensor, axis: int) -> Tensor:
         """Adaptive average pooling as a matrix, whose gradient is deterministic on a GPU too."""

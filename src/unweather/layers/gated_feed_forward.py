@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from unweather import ops
-from unweather.layers.parts import check_positive, convolution
+from unweather.layers.parts import check_positive, convolution, weight_of
 
 
 class GatedFeedForward(nn.Module):
@@ -39,12 +39,12 @@ class GatedFeedForward(nn.Module):
         return 4 * max(1, -(-int(channels * expansion) // 4))
 
     def forward(self, x: Tensor) -> Tensor:
-        shared, project = None, self.project.weight
+        shared, project = None, weight_of(self.project)
         if self.contrast is not None:
-            shared = self.contrast.shared.weight, self.contrast.shared.bias
+            shared = weight_of(self.contrast.shared), self.contrast.shared.bias
             project = self.contrast.folded_into(project)
-        filters = self.dense.weight, self.dilated.weight
-        return ops.gate_scales(x, self.expand.weight, *filters, shared, project)
+        filters = weight_of(self.dense), weight_of(self.dilated)
+        return ops.gate_scales(x, weight_of(self.expand), *filters, shared, project)
 
 
 class _Contrast(nn.Module):

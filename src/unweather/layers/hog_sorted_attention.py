@@ -58,7 +58,7 @@ class HogSortedAttention(OrderedAttention):
 
 def _whole_cells(x: Tensor) -> Tensor:
     missing = (0, -x.shape[3] % _CELL, 0, -x.shape[2] % _CELL)
-    return F.pad(x, missing) if torch.compiler.is_exporting() or any(missing) else x
+    return F.pad(x, missing) if ops.is_recorded() or any(missing) else x
 
 
 def _order_in_cells(keys: Tensor) -> ops.Order:

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unweather import ops
-from unweather.layers.parts import check_heads, convolution
+from unweather.layers.parts import check_heads, convolution, weight_of
 from unweather.ops import Order
 
 Undo = Callable[[Tensor], Tensor]
@@ -63,7 +63,7 @@ class OrderedAttention(nn.Module, ABC):
     def forward(self, x: Tensor) -> Tensor:
         half, (parts, put_back) = x.shape[1] // 2, self._project(x)
         out: Tensor = self.project(self._mix(parts).reshape(x.shape).contiguous())
-        if torch.is_grad_enabled():
+        if not ops.may_overwrite():
             front, rest = out.split([half, x.shape[1] - half], 1)
             return torch.cat([put_back(front), rest], 1)
         # Without the axis of a batch of one, PyTorch sees when it is already in its place.
@@ -72,7 +72,7 @@ class OrderedAttention(nn.Module, ABC):
 
     def _project(self, x: Tensor) -> tuple[Tensor, Undo]:
         rearranged, put_back = self.rearrange(x[:, : x.shape[1] // 2])
-        parts = ops.spread(rearranged, x, self.qkv.weight, self.qkv_depthwise.weight)
+        parts = ops.spread(rearranged, x, weight_of(self.qkv), weight_of(self.qkv_depthwise))
         return parts.unflatten(1, (5, -1)), put_back
 
     def _mix(self, parts: Tensor) -> Tensor:
@@ -87,7 +87,7 @@ class OrderedAttention(nn.Module, ABC):
 
     def _whole_bins(self, x: Tensor, filler: float) -> Tensor:
         missing = -x.shape[-1] % self.heads
-        if torch.compiler.is_exporting() or missing:
+        if ops.is_recorded() or missing:
             return F.pad(x, (0, missing), value=filler)
         return x
 
@@ -110,7 +110,7 @@ class OrderedAttention(nn.Module, ABC):
             return order.undo(mixed.reshape(v.shape), overwrite=True)
 
         first, second = in_order(by_bin, q1, k1), in_order(by_frequency, q2, k2)
-        return first * second if torch.is_grad_enabled() else first.mul_(second)
+        return first.mul_(second) if ops.may_overwrite() else first * second
 
     def _weights(self, q: Tensor, k: Tensor) -> Tensor:
         scores = ops.cosines(q, k).unflatten(0, (-1, self.heads)) * self.temperature

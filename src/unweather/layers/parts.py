@@ -33,6 +33,13 @@ def convolution(
     return kind(inputs, outputs, size, 1, dilation * (size // 2), dilation, groups, bias)
 
 
+def weight_of(layer: nn.Conv2d) -> Tensor:
+    """For an op that takes the layer's place. Pruning and weight norm set it only in a call."""
+    if layer._forward_pre_hooks and vars(layer).keys() & {"weight", "bias"}:
+        layer(next(layer.parameters()).new_zeros(1, layer.in_channels, *layer.kernel_size))
+    return layer.weight
+
+
 def divisors(number: int) -> list[int]:
     return [count for count in range(1, number + 1) if number % count == 0]
 

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from unweather import ops
+from unweather.layers.parts import weight_of
 
 
 class ResidualBlock(nn.Module):
@@ -15,6 +16,7 @@ class ResidualBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         first, second = self.first, self.second
+        weights = weight_of(first), weight_of(second)
         assert first.bias is not None
         assert second.bias is not None
-        return ops.residual_block(x, first.weight, first.bias, second.weight, second.bias)
+        return ops.residual_block(x, weights[0], first.bias, weights[1], second.bias)

@@ -22,13 +22,15 @@ class TransformerBlock(nn.Module):
         self.feed_forward = feed_forward
 
     def forward(self, x: Tensor) -> Tensor:
-        x = _add(self.attention(self.attention_norm(x)), x)
-        return _add(self.feed_forward(self.feed_forward_norm(x)), x)
+        x = _add(self.attention, self.attention_norm, x)
+        return _add(self.feed_forward, self.feed_forward_norm, x)
 
 
-def _add(change: Tensor, x: Tensor) -> Tensor:
-    """In inference this writes over `change`."""
-    return x + change if torch.is_grad_enabled() or change.dtype != x.dtype else change.add_(x)
+def _add(layer: nn.Module, norm: nn.Module, x: Tensor) -> Tensor:
+    """In inference this writes over the layer's output, unless a hook may have kept that."""
+    change: Tensor = layer(norm(x))
+    kept = not ops.may_overwrite() or layer._forward_hooks or change.dtype != x.dtype
+    return x + change if kept else change.add_(x)
 
 
 class Stage(nn.Sequential):

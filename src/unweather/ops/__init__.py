@@ -12,12 +12,12 @@ from unweather.ops.gradients import (
     orientation_code,
     sobel,
 )
-from unweather.ops.kernels import fast_kernels
+from unweather.ops.kernels import fast_kernels, is_recorded, kernels_if, may_overwrite
 from unweather.ops.memory import reused_memory
 from unweather.ops.mixing import mix_shapes
 from unweather.ops.ordering import Order
 from unweather.ops.padding import mirrored, pad_to_multiple
-from unweather.ops.precision import comparable, precise, precise_type
+from unweather.ops.precision import comparable, precise, precise_type, without_autocast
 from unweather.ops.residual import residual_block
 from unweather.ops.resizing import add_enlarged, enlarge
 from unweather.ops.slices import Slicing, attend_over_channels, attend_over_positions
@@ -47,6 +47,9 @@ __all__ = [
     "hog_descriptor",
     "hog_features",
     "idct2",
+    "is_recorded",
+    "kernels_if",
+    "may_overwrite",
     "mirrored",
     "mix_rows",
     "mix_shapes",
@@ -62,4 +65,5 @@ __all__ = [
     "spread",
     "squeeze",
     "weighted_direction",
+    "without_autocast",
 ]

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unweather.ops.kernels import suit_kernels
+from unweather.ops.kernels import may_overwrite, suit_kernels
 from unweather.ops.precision import precise
 
 LEAST_SQUARE = 1e-24
@@ -31,7 +31,11 @@ def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def mix_rows(weights: Tensor, x: Tensor) -> Tensor:
     """(B, M, K) @ (B, K, N)."""
-    if suit_kernels(x, weights) and x.dim() == 3 and weights.shape[::2] == x.shape[:2]:
+    if (
+        suit_kernels(x, weights)
+        and x.dim() == weights.dim() == 3
+        and weights.shape[::2] == x.shape[:2]
+    ):
         from unweather.ops._cpu import products
 
         return products.mixed(weights, x, None)
@@ -40,17 +44,22 @@ def mix_rows(weights: Tensor, x: Tensor) -> Tensor:
 
 def product_of_mixes(first: Tensor, second: Tensor, x: Tensor, overwrite: bool = False) -> Tensor:
     """`mix_rows` by each of two weights, multiplied. With `overwrite`, inference may reuse x."""
-    if suit_kernels(x, first, second, trains=False) and x.dim() == 3:
+    if suit_kernels(x, first, second, trains=False) and x.dim() == first.dim() == 3:
         from unweather.ops._cpu import products
 
         if first.shape == second.shape and first.shape[::2] == x.shape[:2]:
-            return products.mix(torch.cat([first, second], 1), x, gated=True, over=overwrite)
+            return products.mix(
+                torch.cat([first, second], 1),
+                x,
+                gated=True,
+                over=overwrite and may_overwrite(),
+            )
     return mix_rows(first, x) * mix_rows(second, x)
 
 
 def cosines(a: Tensor, b: Tensor) -> Tensor:
     """Between each row of (B, R, N) and each of (B, S, N)."""
-    if suit_kernels(a, b) and a.dim() == 3 and a.shape[::2] == b.shape[::2]:
+    if suit_kernels(a, b) and a.dim() == b.dim() == 3 and a.shape[::2] == b.shape[::2]:
         from unweather.ops._cpu import products
 
         dots, *squares = products.compared(a, b)

@@ -12,7 +12,7 @@ from unweather.ops.kernels import suit_kernels
 
 def squeeze(x: Tensor, filters: Tensor) -> Tensor:
     """Each channel of (B, C, H, W) times its own of (C, H, W), summed: (B, C)."""
-    return (x * filters).sum((2, 3))
+    return (x * filters).sum((2, 3)).to(x.dtype)
 
 
 def excite(x: Tensor, filters: Tensor, gates_of: Callable[[Tensor], Tensor]) -> Tensor:
@@ -25,8 +25,13 @@ def excite(x: Tensor, filters: Tensor, gates_of: Callable[[Tensor], Tensor]) -> 
     return _excited(same, gates_of(spectrum))
 
 
+def _is_bare(*tensors: Tensor) -> bool:
+    """A gradient may itself be differentiated, or batched."""
+    return not torch.is_grad_enabled() and suit_kernels(*tensors, worth=True)
+
+
 def _dots(x: Tensor, other: Tensor) -> Tensor:
-    if torch.is_grad_enabled() or not suit_kernels(x, other, worth=True):
+    if not _is_bare(x, other):
         return squeeze(x, other)
     from unweather.ops._cpu.dots import dots
 
@@ -34,8 +39,8 @@ def _dots(x: Tensor, other: Tensor) -> Tensor:
 
 
 def _scaled(x: Tensor, gates: Tensor) -> Tensor:
-    plain = torch.is_grad_enabled() or not suit_kernels(x, gates, worth=True)
-    return torch.mul(x, gates[:, :, None, None], out=None if plain else memory.empty(*x.shape))
+    out = memory.empty(*x.shape) if _is_bare(x, gates) else None
+    return torch.mul(x, gates[:, :, None, None], out=out)
 
 
 class _Squeeze(torch.autograd.Function):
@@ -49,7 +54,7 @@ class _Squeeze(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, spectrum: Tensor, of_x: Tensor) -> tuple[Tensor, Tensor | None]:
         (x, filters), spectrum = ctx.saved_tensors, spectrum[:, :, None, None]
-        add = of_x.addcmul if torch.is_grad_enabled() else of_x.addcmul_
+        add = of_x.addcmul_ if _is_bare(of_x, spectrum) else of_x.addcmul
         return add(spectrum, filters), (spectrum * x).sum(0) if ctx.needs_input_grad[1] else None
 
 

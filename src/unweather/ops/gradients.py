@@ -1,12 +1,16 @@
 """Histograms of oriented gradients (Dalal and Triggs, CVPR 2005), by pixel and by cell."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from unweather.ops.precision import precise
+
+_BAND_PIXELS = 2**17
 
 
 def sobel(x: Tensor, border: str = "replicate") -> tuple[Tensor, Tensor]:
@@ -46,8 +50,11 @@ def hog(image: Tensor, bins: int = 8, typical_energy: float | None = None) -> Te
     >>> hog(ramp)[0, :, 8, 8].argmax().item(), hog(ramp.mT)[0, :, 8, 8].argmax().item()
     (0, 4)
     """
-    energy = _box_mean(_oriented_energy(_box_mean(_grey(image), 3), bins), 5)
-    return _normalised(energy, typical_energy, 1.0)[0]
+
+    def pooled(x: Tensor) -> Tensor:
+        return _box_mean(_oriented_energy(_box_mean(x, 3), bins), 5)
+
+    return _normalised(_in_bands(pooled, _grey(image), 4), typical_energy, 1.0)[0]
 
 
 def hog_features(image: Tensor, bins: int = 8, typical_energy: float | None = None) -> Tensor:
@@ -58,10 +65,13 @@ def hog_features(image: Tensor, bins: int = 8, typical_energy: float | None = No
     which says how clearly one direction leads, and t / (t + typical_energy), which says how much is
     going on. All are zero where the image is flat, and depend on pixels within 8.
     """
-    x = F.pad(_grey(image), (1, 1, 1, 1), mode="replicate")
-    blurred = F.avg_pool2d(F.avg_pool2d(x, 2, stride=1), 2, stride=1)
-    energy = _box_mean(_box_mean(_oriented_energy(blurred, bins), 7), 7)
-    histogram, share = _normalised(energy, typical_energy, 0.3)
+
+    def pooled(x: Tensor) -> Tensor:
+        x = F.pad(x, (1, 1, 1, 1), mode="replicate")
+        blurred = F.avg_pool2d(F.avg_pool2d(x, 2, stride=1), 2, stride=1)
+        return _box_mean(_box_mean(_oriented_energy(blurred, bins), 7), 7)
+
+    histogram, share = _normalised(_in_bands(pooled, _grey(image), 8), typical_energy, 0.3)
     return torch.cat([histogram, histogram.square().sum(1, keepdim=True).sqrt(), share], 1)
 
 
@@ -74,7 +84,23 @@ def edge_code(image: Tensor, bins: int = 8) -> Tensor:
     length = (gx * gx + gy * gy + 1e-6).sqrt()
     # Without its floor taken off, a flat image would be an edge everywhere.
     share = (length - 1e-3).clamp(min=0) / length.amax((2, 3), keepdim=True)
-    return torch.cat([orientation_code(gx, gy, bins), share], 1)
+
+    def coded(x: Tensor) -> Tensor:
+        return torch.cat([orientation_code(x[:, :1], x[:, 1:2], bins), x[:, 2:]], 1)
+
+    return _in_bands(coded, torch.cat([gx, gy, share], 1), 0)
+
+
+def _in_bands(work: Callable[[Tensor], Tensor], x: Tensor, reach: int, cell: int = 1) -> Tensor:
+    """`work(x)`, which shrinks by `cell`, in bands of rows whose many maps stay in the cache."""
+    if torch.compiler.is_compiling() or not x.is_cpu or x[:, 0].numel() < 3 * _BAND_PIXELS:
+        return work(x)
+    rows, bands = cell * (max(8 * reach, _BAND_PIXELS // x[:, 0, 0].numel()) // cell + 1), []
+    for top in range(0, x.shape[2] - cell + 1, rows):
+        above = min(top, reach)
+        band = work(x[:, :, top - above : top + rows + reach])
+        bands.append(band[:, :, above // cell : (above + rows) // cell])
+    return torch.cat(bands, 2)
 
 
 def _grey(image: Tensor) -> Tensor:
@@ -111,7 +137,11 @@ def hog_descriptor(image: Tensor, bins: int = 9, cell: int = 8, published: bool 
     """
     if min(image.shape[2:]) < cell:
         raise ValueError(f"an image of {tuple(image.shape[2:])} has no whole cell of {cell}x{cell}")
-    image = precise(image)
+    describe = partial(_cell_histograms, bins=bins, cell=cell, published=published)
+    return _in_bands(describe, precise(image), cell, cell)
+
+
+def _cell_histograms(image: Tensor, bins: int, cell: int, published: bool) -> Tensor:
     if image.shape[1] == 3:
         image = 0.299 * image[:, :1] + 0.587 * image[:, 1:2] + 0.114 * image[:, 2:]
     gx, gy = sobel(image.mean(1, keepdim=True), "constant" if published else "replicate")

@@ -4,7 +4,7 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 
@@ -18,18 +18,36 @@ _WORTH_LOADING = 2**17  # values in a map
 
 
 @contextmanager
-def fast_kernels(enabled: bool | None = True) -> Iterator[None]:
+def fast_kernels(enabled: bool = True) -> Iterator[None]:
     """Use the Numba kernels wherever they apply, or nowhere: to float32 on an x86-64 Linux CPU.
 
     They compile once per installation, for every size at once, and take about half a second to
-    load in each process. Their gradients cannot be differentiated again. So by default, or with
-    None, they serve only the large maps of the published networks, where no gradient is needed.
+    load in each process. Their gradients cannot be differentiated again, and with checkpointing the
+    context must cover the backward pass too. So by default
+    they serve only the large maps of the published networks, where no gradient is needed.
     """
     token = _wanted.set(enabled)
     try:
         yield
     finally:
         _wanted.reset(token)
+
+
+def kernels_if(worth: bool) -> AbstractContextManager[None]:
+    """`fast_kernels` for work that repays loading them, unless the caller has chosen already."""
+    return fast_kernels() if worth and _wanted.get() is None else nullcontext()
+
+
+def is_recorded() -> bool:
+    """Into a graph that must serve other sizes too, so that no size may decide a branch."""
+    if torch.compiler.is_compiling():
+        return torch.compiler.is_exporting()
+    return torch._C._get_tracing_state() is not None
+
+
+def may_overwrite() -> bool:
+    """Whether a result that nobody else holds can be changed in place."""
+    return not torch.is_grad_enabled() and not is_recorded()
 
 
 def needs_gradient(*tensors: Tensor | None) -> bool:
@@ -70,6 +88,7 @@ def _is_watched(tensors: list[Tensor]) -> bool:
         or torch._C._len_torch_dispatch_stack() > 0
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
+        or any(map(torch._C._functorch.is_legacy_batchedtensor, tensors))
         or any(type(t) not in (Tensor, torch.nn.Parameter) for t in tensors)
     )
 

@@ -5,9 +5,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from unweather.ops.kernels import needs_gradient, suit_kernels
+from unweather.ops.kernels import may_overwrite, needs_gradient, suit_kernels
 
 _MOST_PLACES = 2**28  # that the kernels have bits for
+_LONGEST_SIDE = 2**13  # for a sorting network, which grows faster than its line
 
 
 class Order:
@@ -38,7 +39,7 @@ class Order:
     def of_planes(cls, keys: Tensor) -> Self:
         """For the pixels of (B, C, H, W): down each column, and then along each row."""
         keys, (height, width) = keys.detach(), keys.shape[2:]
-        if suit_kernels(keys) and height * width <= _MOST_PLACES:
+        if suit_kernels(keys) and max(height, width) <= _LONGEST_SIDE:
             from unweather.ops._cpu import sorting
 
             return cls(sorting.argsort_planes(keys))
@@ -60,5 +61,5 @@ class Order:
 
             if needs_gradient(x):
                 return moving.moved(x, self.index.int(), undo)
-            return moving.move(x, self.index.int(), undo, overwrite)
+            return moving.move(x, self.index.int(), undo, overwrite and may_overwrite())
         return torch.empty_like(x).scatter_(-1, index, x) if undo else x.gather(-1, index)

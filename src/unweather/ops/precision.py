@@ -1,5 +1,7 @@
 """Keeping sums, angles and sort keys out of half precision."""
 
+from contextlib import AbstractContextManager
+
 import torch
 from torch import Tensor
 
@@ -11,6 +13,12 @@ def precise_type(x: Tensor) -> torch.dtype:
 def precise(x: Tensor) -> Tensor:
     """x in at least float32."""
     return x.to(precise_type(x))
+
+
+def without_autocast(x: Tensor) -> AbstractContextManager[object]:
+    kind = "cpu" if x.is_meta else x.device.type
+    context: AbstractContextManager[object] = torch.autocast(kind, enabled=False)
+    return context
 
 
 def comparable(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:

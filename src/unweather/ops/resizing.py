@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from unweather.ops.kernels import suit_kernels
+from unweather.ops.kernels import may_overwrite, suit_kernels
 from unweather.ops.precision import precise
 
 
@@ -17,7 +17,8 @@ def enlarge(x: Tensor, scale: int) -> Tensor:
 
 def add_enlarged(x: Tensor, small: Tensor) -> Tensor:
     """x plus a bilinear enlargement of `small` to its size. In inference this may write over x."""
-    if suit_kernels(x, small, trains=False) and x.dim() == 4 and x.shape[:2] == small.shape[:2]:
+    fits = x.dim() == 4 and x.shape[:2] == small.shape[:2]
+    if may_overwrite() and suit_kernels(x, small) and fits:
         from unweather.ops._cpu.stretching import add_stretched
 
         wide = F.interpolate(small, (small.shape[2], x.shape[3]), mode="bilinear")

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from unweather.ops.channels import LEAST_SQUARE, unit_length
 from unweather.ops.kernels import suit_kernels
-from unweather.ops.precision import precise
+from unweather.ops.precision import precise, without_autocast
 
 
 class Slicing(NamedTuple):
@@ -32,7 +32,7 @@ def attend_over_channels(x: Tensor, slicing: Slicing) -> Tensor:
     are one r x r matrix times x. So the slices are never made.
     """
     gains, offsets, temperature, fuse, bias = map(precise, slicing)
-    with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
+    with without_autocast(x):
         exact = precise(x)
         mean = exact.mean(3)
         centred = exact - mean[..., None]

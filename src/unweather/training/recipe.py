@@ -1,6 +1,7 @@
 """Recipes: everything that decides a training run. `docs/recipes.md` describes each key."""
 
 import math
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,7 +19,7 @@ from unweather.models.priornet.colour import THUMBNAIL
 
 def _beside_recipe(path: Path, info: pydantic.ValidationInfo) -> Path:
     folder: Path = info.context or Path()
-    return (folder / Path(str(path).replace("\\", "/")).expanduser()).resolve()
+    return (folder / os.path.expanduser(str(path).replace("\\", "/"))).resolve()
 
 
 def is_named(weights: object) -> bool:

@@ -128,6 +128,6 @@ def _from_here(values: Values) -> Values:
         if key == "init" and is_named(value):
             return value
         is_place = key in places and isinstance(value, str | os.PathLike)
-        return Path(value).expanduser().absolute() if is_place else value
+        return Path(os.path.expanduser(value)).absolute() if is_place else value
 
     return {key: located(key, value) for key, value in values.items()}

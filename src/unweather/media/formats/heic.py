@@ -58,5 +58,7 @@ def encode(picture: Picture) -> bytes:
         tags = {"exif": exif, "icc_profile": page.icc, "xmp": page.xmp} | page.native
         image.info.update({name: value for name, value in tags.items() if value})
     # Not every viewer decodes full-resolution colour, so a file that lacked it does not get it.
-    file.save(saved, quality=QUALITY, chroma=picture.pages[0].native.get("chroma", 444))
+    chroma = picture.pages[0].native.get("chroma", 444)
+    # The default preset takes over twice as long, for the same size and error.
+    file.save(saved, quality=QUALITY, chroma=chroma, enc_params={"preset": "veryfast"})
     return saved.getvalue()

@@ -151,5 +151,5 @@ def _spread(maps: Tensor, place: Place) -> Tensor:
         (-1.5 * (axis[:, None] * cells - centres).square()).clamp(min=-30).softmax(1)
         for axis in place
     )
-    with torch.autocast(maps.device.type if maps.is_cuda else "cpu", enabled=False):
+    with ops.without_autocast(maps):
         return down.to(maps.dtype) @ maps @ across.to(maps.dtype).T

@@ -10,6 +10,8 @@ from unweather.ops import memory
 from unweather.ops._cpu.running import Array, kernel, launch, reordered, share
 from unweather.ops._cpu.simd import get, put
 
+_BLOCK = 4096  # summed in float32
+
 
 def dots(x: Tensor, other: Tensor) -> Tensor:
     out = memory.empty(*x.shape[:2])
@@ -21,9 +23,12 @@ def dots(x: Tensor, other: Tensor) -> Tensor:
 def _dots_share(_: Array, begin: int, end: int, arguments: Any) -> None:
     x, other, out, count = arguments
     for plane in range(begin, end):
-        at, beside, total = plane * count, plane * count % len(other), np.float32(0)
-        for place in range(count):
-            total += get(x, at + place) * get(other, beside + place)
+        at, beside, total = plane * count, plane * count % len(other), 0.0
+        for start in range(0, count, _BLOCK):
+            part = np.float32(0)
+            for place in range(start, min(count, start + _BLOCK)):
+                part += get(x, at + place) * get(other, beside + place)
+            total += float(part)
         put(out, plane, total)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from numba import prange
 from torch import Tensor
@@ -10,7 +11,7 @@ from torch.autograd.function import once_differentiable
 
 from unweather.ops import memory
 from unweather.ops._cpu.rows import copy
-from unweather.ops._cpu.running import Array, helper, kernel, launch, share
+from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch, share
 from unweather.ops._cpu.simd import LANES, get, prefetch, put
 
 
@@ -37,6 +38,12 @@ class Move(torch.autograd.Function):
         return move(gradient, ctx.index, not ctx.undo), None, None
 
 
+@inlined
+def _within(index: Array, at: int, count: int) -> Any:
+    """An order that is no permutation must still stay inside the buffer."""
+    return min(np.uint32(get(index, at)), np.uint32(count - 1))
+
+
 @helper
 def _move_share(work: Array, begin: int, end: int, arguments: Any) -> None:
     x, index, out, undo, parts, channels, orders, count = arguments
@@ -48,7 +55,7 @@ def _move_share(work: Array, begin: int, end: int, arguments: Any) -> None:
             # Only the copy, which is in the cache, is visited out of turn.
             if undo:
                 for place in range(count):
-                    put(work, get(index, order + place), get(x, at + place))
+                    put(work, _within(index, order + place, count), get(x, at + place))
                 copy(work, 0, out, at, count)
             else:
                 copy(x, at, work, 0, count)
@@ -56,9 +63,9 @@ def _move_share(work: Array, begin: int, end: int, arguments: Any) -> None:
                 for line in range(0, count - count % LANES, LANES):
                     prefetch(x, following + line)
                     for place in range(line, line + LANES):
-                        put(out, at + place, get(work, get(index, order + place)))
+                        put(out, at + place, get(work, _within(index, order + place, count)))
                 for place in range(count - count % LANES, count):
-                    put(out, at + place, get(work, get(index, order + place)))
+                    put(out, at + place, get(work, _within(index, order + place, count)))
 
 
 @kernel

@@ -40,7 +40,7 @@ class Norm(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x, affine), of_affine = ctx.saved_tensors, None
         if ctx.needs_input_grad[1]:
-            unit = _run(x, torch.eye(2, 1).expand_as(affine), ctx.epsilon, False)
+            unit = _run(x, affine.new_tensor([[1], [0]]).expand_as(affine), ctx.epsilon, False)
             of_affine = torch.stack([unit.mul_(gradient).sum((0, 2, 3)), gradient.sum((0, 2, 3))])
         if not affine[0].eq(1).all():
             gradient = gradient * affine[0, :, None, None]

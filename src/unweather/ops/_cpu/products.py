@@ -59,7 +59,7 @@ def gram(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     chunk = min(pixels, 512)
     # Each part of the pixels has sums of its own, so that threads share none.
     parts = min(-(-use_threads(2**30) // batch), -(-pixels // chunk))
-    sums, pitch = torch.zeros(batch, parts, high + 1, broad + 1), pitch_for(chunk)
+    sums, pitch = a.new_zeros(batch, parts, high + 1, broad + 1), pitch_for(chunk)
     launch(
         _gram, batch * parts, (high + broad) * pitch,
         a, b, sums, tall, wide, high, broad, pixels, parts, chunk, pitch,

@@ -37,7 +37,7 @@ class Vote(torch.autograd.Function):
         (x,), bins = ctx.saved_tensors, gradient.shape[1]
         frame, out = frame_for(x, 1), memory.empty(*x.shape)
         shifts = shifts_for(frame, 3)
-        across = torch.tensor([[1.0, 0, -1], [2, 0, -2], [1, 0, -1]])
+        across = x.new_tensor([[1, 0, -1], [2, 0, -2], [1, 0, -1]])
         launch(
             _pass_back, len(x) * x.shape[1], (4 + bins) * frame.size,
             x, gradient, out, torch.cat([shifts, shifts + frame.size]),
