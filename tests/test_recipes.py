@@ -116,13 +116,3 @@ def test_a_variant_replaces_losses_and_the_command_line_has_the_last_word(recipe
     merged = load_recipe(recipe, "b", steps=7, pairs="set")
     assert (merged.losses, list(merged.tasks), merged.steps) == ({"l2": 1}, ["rain"], 7)
     assert (merged.photos, merged.pairs.name, merged.output.name) == (None, "set", "b")
-
-
-def test_a_recipe_can_start_from_a_named_one(recipe):
-    recipe.write_text('base = "small"\nphotos = "photos"\noptimizer.warmup = 7')
-    ours, base = load_recipe(recipe), load_recipe("small", photos=recipe.parent / "photos")
-    assert (ours.optimizer.warmup, ours.tasks, ours.photos) == (7, base.tasks, base.photos)
-    assert ours.optimizer.muon_rate == base.optimizer.muon_rate
-    recipe.write_text('base = "smal"')
-    with pytest.raises(UsageError, match="did you mean 'small'"):
-        load_recipe(recipe)

@@ -41,6 +41,18 @@ def test_a_night_photo_stays_dark_unless_asked(photo, restorer):
     assert psnr(unweather.restore(night, fix="dark,noise"), photo) > psnr(night, photo) + 8
 
 
+def test_stars_are_not_taken_for_snow(restorer):
+    sky = skimage.data.hubble_deep_field()[:400, :400]
+    assert restorer(sky)[sky > 200].mean() > sky[sky > 200].mean() - 5
+
+
+def test_a_soft_background_is_not_taken_for_blur(restorer):
+    cat = skimage.data.chelsea()
+    portrait = damaged(cat, "defocus:radius=4")
+    portrait[20:140, 160:290] = cat[20:140, 160:290]
+    assert psnr(restorer(portrait), portrait) > 42
+
+
 def test_damage_that_is_not_asked_for_stays(photo):
     rainy = damaged(photo, "rain:amount=0.3,opacity=0.8")
     assert psnr(unweather.restore(rainy, fix="noise,jpeg"), rainy) > 36

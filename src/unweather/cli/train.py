@@ -52,9 +52,8 @@ def train(
     """Train a network. The same command goes on with a run that was stopped.
 
     Args:
-        recipes: A TOML file, or a name: quick, small, classify, hog, histoformer, hogformer, code,
-            or priornet and its -colour, -polish and -faded. Of several, each starts from the
-            weights of the last.
+        recipes: A TOML file, or a name: quick, small, classify, hog, priornet, priornet-colour,
+            histoformer, hogformer or code. Of several, each starts from the weights of the last.
         variant: One of the recipe's variants.
     """
     from unweather import hardware, training

@@ -66,9 +66,6 @@ def restyled(patch: Pixels, task: Task, channels: int, random: Random) -> Image:
         clean += (grey - 0.5) * random.uniform(1, 2) + 0.5
     elif random.random() < task.muted:
         clean = (grey + (clean - grey) * random.uniform(0.3, 1)) * random.uniform(0.6, 1)
-    if task.faded and random.random() < task.faded:
-        gamma, black, white = random.uniform((0.5, 0, 0.65), (1.2, 0.16, 1)).tolist()
-        clean = black + (white - black) * clean.clip(0) ** gamma
     return clean
 
 

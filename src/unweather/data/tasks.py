@@ -18,7 +18,6 @@ class Task:
     grey: float = 0.0
     vivid: float = 0.0
     muted: float = 0.0
-    faded: float = 0.0
     drawn: float = 0.0
     zoom: tuple[float, float] = (1.0, 1.0)
     resize: tuple[float, float] = (1.0, 1.0)

@@ -78,7 +78,6 @@ class TaskSettings(_Section):
     grey: Share = 0.0
     vivid: Share = 0.0
     muted: Share = 0.0
-    faded: Share = 0.0
     drawn: Share = 0.0
     zoom: tuple[Positive, Positive] = (1.0, 1.0)
     resize: tuple[Positive, Positive] = (1.0, 1.0)
@@ -198,8 +197,8 @@ class Recipe(_Section):
         if Chain(task.afterwards).scale != 1:
             raise ValueError(f"{place}: downscale belongs in damage, and not in afterwards")
         zoomed = task.zoom != (1, 1) and self.branch != "colour"
-        if pairs and (zoomed or task.vivid or task.muted or task.faded or task.drawn):
-            raise ValueError(f"{place}: zoom, vivid, muted, faded and drawn are for photos")
+        if pairs and (zoomed or task.vivid or task.muted or task.drawn):
+            raise ValueError(f"{place}: zoom, vivid, muted and drawn are for photos, not pairs")
         if task.resize != (1, 1) and not task.clip:
             raise ValueError(f"{place}: resize clips, so it does not go with clip = false")
         if self.branch and (pairs or task.overlays) and not task.shows:

@@ -96,18 +96,6 @@ def merge(base: Any, changes: Any) -> Any:
 
 
 def _read(source: Source) -> Values:
-    values = _parse(source)
-    base = values.pop("base", None)
-    if base is None:
-        return values
-    if str(base) not in NAMED:
-        raise unknown_name("base", str(base), NAMED)
-    inherited = {key: value for key, value in _read(base).items() if key != "variants"}
-    merged: Values = merge(inherited, values)
-    return merged
-
-
-def _parse(source: Source) -> Values:
     try:
         return tomllib.loads(NAMED.get(str(source), Path(source)).read_text(encoding="utf-8-sig"))
     except OSError as error:

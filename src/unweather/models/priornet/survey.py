@@ -25,6 +25,8 @@ _STEEPNESS = 3.0
 _SHUT = 1e-3
 # Someone who names just one of them has seen it in the picture, which is evidence too.
 _WHEN_NAMED = 4.0
+_SHARPEST_SLACK = 4.0  # log-odds by which the sharpest samples may lag the mean
+_NIGHT = (0.22, 0.3)  # the mean brightness below which specks are stars, and above which not
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,9 @@ class Surveyor(nn.Module):
         lean = _WHEN_NAMED * (sum(name in fixes for name in DETECTED) == 1)
         if any(name in fixes for name in FOUND_IN_SAMPLES):
             odds = self.sample_odds(pick, height, width)
+            if not lean:
+                night = (_NIGHT[1] - thumbnail.mean((1, 2, 3))) / (_NIGHT[1] - _NIGHT[0])
+                odds["snow"] = odds["snow"] - 16 * night.clamp(0, 1)
             found |= {name: self._gate(name, odds[name] + lean) for name in odds if name in fixes}
         survey = Survey(height, width, found)
         if "dark" in fixes:
@@ -120,7 +125,10 @@ class Surveyor(nn.Module):
         grid = mosaic.unflatten(3, columns.shape).unflatten(2, rows.shape)
         samples = grid.permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
         odds = ops.precise(self.detector(samples)).unflatten(0, (mosaic.shape[0], -1))
-        return dict(zip(FOUND_IN_SAMPLES, odds.mean(1).unbind(1), strict=True))
+        means = dict(zip(FOUND_IN_SAMPLES, odds.mean(1).unbind(1), strict=True))
+        # A sharp subject before a soft background is no blur, however small it is.
+        sharpest = -(-odds[..., 0]).exp().mean(1).log()
+        return means | {"blur": means["blur"].minimum(sharpest + _SHARPEST_SLACK)}
 
     def _gate(self, name: str, odds: Tensor) -> Tensor:
         return (_STEEPNESS * (odds - self.thresholds[name])).sigmoid()
