@@ -77,6 +77,10 @@ CASES = {
         lambda x, small: ops.add_enlarged(x + 0, small),
         lambda b, c, h, w: [(b, c, -(-h // 8), -(-w // 8))],
     ),
+    "mix_tables": (
+        lambda x, codes, *tables: ops.mix_tables(x.mean((2, 3))[:, None] + codes, *tables),
+        lambda b, c, h, w: [(16, c), (16, c, 2, 16), (16, c, 2, 16)],
+    ),
     "excite": (excite, lambda b, c, h, w: [(c, h, w)]),
 }  # fmt: skip
 

@@ -41,6 +41,12 @@ def test_a_night_photo_stays_dark_unless_asked(photo, restorer):
     assert psnr(unweather.restore(night, fix="dark,noise"), photo) > psnr(night, photo) + 8
 
 
+@pytest.mark.parametrize("name", ["brick", "grass", "gravel", "page", "checkerboard"])
+def test_textures_and_print_are_left_alone(name, restorer):
+    picture = getattr(skimage.data, name)()
+    assert psnr(restorer(picture), picture) > 36
+
+
 def test_stars_are_not_taken_for_snow(restorer):
     sky = skimage.data.hubble_deep_field()[:400, :400]
     assert restorer(sky)[sky > 200].mean() > sky[sky > 200].mean() - 5

@@ -124,18 +124,15 @@ class HogBias(nn.Module):
         return ops.mix_shapes(amounts, table, base, overwrite)
 
     def _from_tables(self) -> Callable[[Tensor], Tensor]:
-        side, heads, tables = self.window or 0, self.heads, self._tables()
-        # For each query, one matrix from its codes to the heads and the keys.
-        query = by_pair(tables.query, side).permute(2, 1, 0, 3).flatten(2)
-        key = None if tables.key is None else by_pair(tables.key, side).permute(3, 1, 0, 2)
+        query, key = (
+            None if table is None else by_pair(table, self.window or 0).permute(2, 1, 0, 3)
+            for table in self._tables()
+        )
+        assert query is not None
+        query = query.contiguous()
 
         def bias_of(codes: Tensor) -> Tensor:
-            by_place = codes.to(query.dtype).transpose(0, 1)
-            bias: Tensor = by_place[..., : query.shape[1]].bmm(query).unflatten(2, (heads, -1))
-            bias = bias.permute(1, 2, 0, 3)
-            if key is not None:
-                from_keys = by_place.bmm(key.flatten(2)).unflatten(2, (heads, -1))
-                bias = bias + from_keys.permute(1, 2, 3, 0)
+            bias = ops.mix_tables(codes[..., : query.shape[1]].to(query.dtype), query, key)
             return bias * codes[:, None, None, :, -1].to(bias) if self.form == "fixed" else bias
 
         return bias_of

@@ -14,7 +14,7 @@ from unweather.ops.gradients import (
 )
 from unweather.ops.kernels import fast_kernels, is_recorded, kernels_if, may_overwrite
 from unweather.ops.memory import reused_memory
-from unweather.ops.mixing import mix_shapes
+from unweather.ops.mixing import mix_shapes, mix_tables
 from unweather.ops.ordering import Order
 from unweather.ops.padding import mirrored, pad_to_multiple
 from unweather.ops.precision import comparable, precise, precise_type, without_autocast
@@ -53,6 +53,7 @@ __all__ = [
     "mirrored",
     "mix_rows",
     "mix_shapes",
+    "mix_tables",
     "orientation_code",
     "pad_to_multiple",
     "pointwise",

@@ -1,4 +1,4 @@
-"""A bias for window attention that each query mixes from a few shapes."""
+"""Biases for window attention, mixed from a few shapes or tables."""
 
 import torch
 from torch import Tensor
@@ -46,3 +46,20 @@ def _suits_kernel(amounts: Tensor, shapes: Tensor, base: Tensor) -> bool:
         and base.is_contiguous()
         and suit_kernels(amounts, shapes, base, worth=windows * heads * places**2 >= _KERNEL_FROM)
     )
+
+
+def mix_tables(codes: Tensor, query: Tensor, key: Tensor | None) -> Tensor:
+    """Σ_k codes[w, i, k] query[i, k, h, j] + codes[w, j, k] key[i, k, h, j], as (w, h, i, j)."""
+    places, count, heads, _ = query.shape
+    if key is not None and suit_kernels(codes, query, key, trains=False, worth=False):
+        from unweather.ops._cpu import tables
+
+        shapes = (places, count), *[(places, count, heads, places)] * 2
+        if places % 16 == 0 and (codes.shape[1:], query.shape, key.shape) == shapes:
+            return tables.mix(codes, query, key)
+    by_place = codes.transpose(0, 1)
+    bias: Tensor = by_place.bmm(query.flatten(2)).unflatten(2, (heads, -1)).permute(1, 2, 0, 3)
+    if key is None:
+        return bias
+    from_keys: Tensor = by_place.bmm(key.transpose(0, 3).flatten(2)).unflatten(2, (heads, -1))
+    return bias + from_keys.permute(1, 2, 3, 0)
