@@ -79,11 +79,12 @@ def compare(
     step = _step_of(copy_network(restorer.network)) if train else None
 
     def run_model() -> None:
-        if step is None:
-            restorer(photo)
-            return
-        with ops.fast_kernels(), ops.reused_memory(pool):  # as training does
-            step(ours)
+        with ops.fast_kernels():  # as in a folder, or in training
+            if step is None:
+                restorer(photo)
+                return
+            with ops.reused_memory(pool):
+                step(ours)
 
     try:
         run_other(batch[..., : _COUNTED_SIDE // 2, : _COUNTED_SIDE // 2])

@@ -31,11 +31,11 @@ def bench(
     if not sides or repeats < 1:
         raise UsageError("--size reads like 1920x1080, and --repeats is at least 1")
 
-    from unweather import benchmark, hardware
+    from unweather import benchmark
     from unweather.inference import Restorer
     from unweather.models.factories import from_factory
 
-    hardware.keep_freed_memory()
+    # The allocator is left as it is: our setting for it slows other networks.
     restorer = Restorer(model, memory=memory, device=device, precision=precision)
     other = from_factory(baseline, {}, "baseline") if baseline else None
     width, height = int(sides[1]), int(sides[2] or sides[1])
