@@ -225,3 +225,14 @@ def test_a_full_disk_is_not_blamed_on_the_input(tmp_path, restorer):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_still_scene_keeps_its_colours_whatever_its_noise():
+    restore_next = Restorer(network_that(finds=True), fix="dark").for_sequence()
+    night, random = scene(0) / np.float32(2000), np.random.default_rng(0)
+    means = []
+    for sigma in np.linspace(0, 0.02, 8):
+        frame = night + random.normal(0, sigma, night.shape).astype(np.float32)
+        frame[:8] = night[:8]
+        means.append(restore_next(Page(frame.clip(0, 1), duration=500), None)[:8].mean())
+    assert np.ptp(means) < 1e-5

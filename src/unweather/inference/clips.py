@@ -13,6 +13,7 @@ from unweather.models.priornet import Survey
 _LOOK_EVERY, _MEMORY = 200.0, 1000.0
 _CELLS, _POINTS = 8, 12
 _CUT = 0.3
+_STILL = 0.012  # the mean change of the outline that noise alone may cause
 
 
 class Follower:
@@ -23,6 +24,7 @@ class Follower:
         self.current: Survey | None = None
         self.latest: Survey | None = None
         self.outline: Pixels | None = None
+        self.coloured_for: Pixels | None = None
         self.waited = 0.0
 
     def __call__(self, page: Page) -> Survey | None:
@@ -31,15 +33,23 @@ class Follower:
         before, self.outline = self.outline, _outline(page)
         if before is None or _is_cut(before, self.outline):
             self.current = self.latest = self.survey(page)
-            self.waited = 0
+            self.coloured_for, self.waited = self.outline, 0
         elif self.current is not None:
             elapsed = page.duration or _LOOK_EVERY / 2  # as browsers play a GIF that says 0
             self.waited += elapsed
             if self.waited >= _LOOK_EVERY:
-                self.latest, self.waited = self.survey(page), 0
+                self._look_again(page, self.outline)
             assert self.latest is not None
             self.current = self.current.toward(self.latest, -math.expm1(-elapsed / _MEMORY))
         return self.current
+
+    def _look_again(self, page: Page, outline: Pixels) -> None:
+        """A still scene keeps its colours, which its noise would otherwise move about."""
+        kept, self.latest, self.waited = self.latest, self.survey(page), 0
+        if kept and self.latest and np.abs(outline - self.coloured_for).mean() < _STILL:
+            self.latest = self.latest.coloured_as(kept)
+        else:
+            self.coloured_for = outline
 
 
 def _outline(page: Page) -> Pixels:

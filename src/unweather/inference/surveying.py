@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unweather import media
+from unweather import media, ops
 from unweather.errors import UsageError
 from unweather.fixes import COLOUR_FIXES, USUAL_FIXES, Fix, parse_fixes
 from unweather.inference import channels
@@ -43,5 +43,6 @@ def survey_page(surveyor: Surveyor, page: Page, fixes: tuple[str, ...] | None) -
             seen = channels.hide_invisible(seen, stored[:, colours : colours + 1] > 0)
         return (1 - seen[:, :3]) * (1 - seen[:, 3:]) if colours == 4 else seen.expand(-1, 3, -1, -1)
 
-    survey: Survey = surveyor(pick, *pixels.shape[:2], fixes or usual)
+    with ops.fast_kernels(False):  # its small maps would not repay compiling theirs
+        survey: Survey = surveyor(pick, *pixels.shape[:2], fixes or usual)
     return survey

@@ -3,7 +3,9 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from unweather.ops.kernels import suit_kernels
+from unweather.ops.kernels import needs_gradient, suit_kernels
+
+_LEAST_PIXELS = 1024  # that repay transforming the filters
 
 
 def residual_block(
@@ -23,6 +25,7 @@ def _suits_winograd(x: Tensor, *parameters: Tensor) -> bool:
     return (
         suit_kernels(x, *parameters, worth=False)
         and x.dim() == 4
+        and (x[:, :1].numel() >= _LEAST_PIXELS or needs_gradient(x, *parameters))
         and (channels := x.shape[1]) % 16 == 0
         and [p.shape for p in parameters] == [(channels, channels, 3, 3), (channels,)] * 2
     )

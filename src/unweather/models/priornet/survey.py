@@ -81,6 +81,10 @@ class Survey:
         )
         return replace(self, found=found, brightening=brightening, dehazing=dehazing)
 
+    def coloured_as(self, other: "Survey") -> "Survey":
+        gates = {name: gate for name, gate in other.found.items() if name in COLOUR_FIXES}
+        return replace(other, found=self.found | gates)
+
     def without_shut_gates(self) -> "Survey":
         """What was not found then costs no time, and changes no bit."""
         found = {name: gate for name, gate in self.found.items() if gate.max() > _SHUT}
