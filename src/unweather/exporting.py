@@ -137,8 +137,10 @@ def _check(module: nn.Module, content: bytes, image: Tensor) -> float:
         theirs = torch.from_numpy(session.run(None, {"image": image.numpy()})[0])
     except Exception as error:  # its errors share no base class
         raise UnweatherError(f"ONNX Runtime fails at {size}: {error}") from error
+    # Not one factor for all the pixels, which a layer norm would take out again.
+    jitter = torch.randn(image.shape, generator=torch.Generator().manual_seed(0)) * 2**-20
     with torch.no_grad():
-        ours, jittered = module(image), module(image * (1 + 2**-22))
+        ours, jittered = module(image), module(image + jitter)
     agreement = metrics.psnr(theirs, ours).min().item() if theirs.shape == ours.shape else 0
     # A network that sorts can agree with another runtime no better than with itself.
     if not agreement >= min(_AGREEMENT, metrics.psnr(jittered, ours).min().item() - 10):

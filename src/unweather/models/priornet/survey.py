@@ -99,7 +99,7 @@ class Surveyor(nn.Module):
         self.thresholds = dict(zip(DETECTED, thresholds, strict=True))
 
     def forward(self, pick: Pick, height: int, width: int, fixes: Sequence[str]) -> Survey:
-        thumbnail = F.avg_pool2d(pick(_points(height), _points(width)), _POINTS).clamp(0, 1)
+        thumbnail = _thumbnail(pick, height, width).clamp(0, 1)
         found = {
             name: thumbnail.new_ones(thumbnail.shape[0]) for name in fixes if name not in DETECTED
         }
@@ -143,6 +143,19 @@ def picker(images: Tensor) -> Pick:
         return ops.precise(images[:, :, rows.to(images.device)[:, None], columns.to(images.device)])
 
     return pick
+
+
+def _thumbnail(pick: Pick, height: int, width: int) -> Tensor:
+    if torch.compiler.is_compiling() or ops.is_recorded() or max(height, width) > THUMBNAIL:
+        return F.avg_pool2d(pick(_points(height), _points(width)), _POINTS)
+    # The same means, without repeating each pixel of a small picture many times.
+    whole = pick(torch.arange(height), torch.arange(width))
+    down, across = (
+        F.one_hot(_points(side), side).to(whole).view(THUMBNAIL, _POINTS, side).mean(1)
+        for side in (height, width)
+    )
+    with ops.without_autocast(whole):
+        return down @ whole @ across.T
 
 
 def _points(length: int) -> Tensor:
