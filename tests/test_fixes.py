@@ -4,7 +4,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import torch
-from helpers import noisy, psnr, randomised, save
+from helpers import noisy, psnr, randomised, save, scene
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -93,3 +93,10 @@ def test_ink_is_repaired_but_not_recoloured(photo):
     assert unweather.restore(ink, network).tobytes() == local.tobytes()
     with pytest.raises(UsageError, match="convert it from CMYK"):
         unweather.restore(ink, network, fix="dark")
+
+
+def test_an_icon_is_dehazed_only_when_asked():
+    network, icon = network_that(finds=True), scene(0)[:32, :32]
+    local = unweather.restore(icon, network, fix="noise,jpeg,blur,rain,snow")
+    np.testing.assert_array_equal(unweather.restore(icon, network), local)
+    assert (unweather.restore(icon, network, fix="noise,jpeg,blur,rain,snow,haze") != local).any()

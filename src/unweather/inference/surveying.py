@@ -12,6 +12,8 @@ from unweather.media import Page
 from unweather.models import PriorNet
 from unweather.models.priornet.survey import Survey, Surveyor
 
+_ICON = 48  # pixels along its longer side
+
 
 def surveyor_of(network: nn.Module) -> Surveyor | None:
     return network.surveyor if isinstance(network, PriorNet) else None
@@ -31,8 +33,8 @@ def survey_page(surveyor: Surveyor, page: Page, fixes: tuple[str, ...] | None) -
     pixels = channels.falling_down(page, page.pixels)[..., : colours + page.has_alpha]
     if page.cmyk and set(fixes or ()) & {*COLOUR_FIXES}:
         raise UsageError("haze and darkness are fixed in grey and RGB; convert it from CMYK")
-    # Under an HDR curve, every picture looks hazy.
-    plain = not (page.cmyk or page.coded_colour)
+    # Under an HDR curve every picture looks hazy, and an icon shows too little to tell.
+    plain = not (page.cmyk or page.coded_colour) and max(pixels.shape[:2]) > _ICON
     usual = [name for name in USUAL_FIXES if plain or name not in COLOUR_FIXES]
 
     def pick(rows: Tensor, columns: Tensor) -> Tensor:
