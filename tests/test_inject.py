@@ -11,7 +11,7 @@ from hosts import HOSTS, Encoder, SwinLike, output_of, vit, window_transformer
 from torch import nn
 
 import unweather
-from unweather import inject
+from unweather import inject, ops
 from unweather.inject import interception
 from unweather.inject.guide import _stride_of_host
 from unweather.layers import HogAttention, biased_attention, swin
@@ -67,6 +67,23 @@ def test_a_trained_prior_acts_alike_with_and_without_gradients(host, guide):
         torch.testing.assert_close(output_of(model, x), guided)
         inject.remove_hog(model)
         assert (output_of(model, x) - guided).abs().max() > 1e-6
+
+
+@every_host
+@pytest.mark.parametrize("form", FORMS)
+@torch.no_grad()
+def test_the_kernels_change_no_bit_at_insertion_and_agree_with_pytorch_after(host, form):
+    (make, told), x = HOSTS[host], pictures()
+    model, trained = make().eval(), injected(host, form=form)
+    with ops.fast_kernels(False):
+        wanted = output_of(trained, x)
+    with ops.fast_kernels():
+        torch.testing.assert_close(output_of(trained, x), wanted)
+        before = output_of(model, x)
+        unweather.inject_hog(model, form=form, **told)
+        # PyTorch's own layers leave their fused path.
+        exact = not any(isinstance(m, nn.MultiheadAttention) for m in model.modules())
+        torch.testing.assert_close(output_of(model, x), before, rtol=0, atol=0 if exact else 2e-6)
 
 
 @every_host

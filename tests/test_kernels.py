@@ -174,6 +174,42 @@ def test_a_kernel_equals_the_plain_form_forward_and_backward(name, shape):
             assert_near(ours, theirs)
 
 
+@settings(max_examples=40)
+@given(*map(st.integers, (1, 1, 1), (5, 4, 35)), st.sampled_from([16, 64, 144]), st.randoms())
+@torch.no_grad()
+def test_attention_in_windows_equals_its_plain_form(windows, heads, depth, places, random):
+    qkv = torch.randn(windows, places, 3 * heads * depth)
+    bias = torch.randn(random.choice([1, windows]), heads, places, places)
+    regions = random.choice([None, torch.randint(3, (windows, places), dtype=torch.int8)])
+    factors = (
+        torch.rand(windows, places, 3),
+        torch.randn(heads, 3, 6),
+        torch.rand(places, 6, places),
+    )
+    shaped = random.choice([None, ops.Shaped(*factors)])
+    wanted = ops.attend_with_bias(qkv.double(), bias, regions, shaped)
+    with on_kernels():
+        assert_near(ops.attend_with_bias(qkv, bias, regions, shaped), wanted)
+        qkv[0, 0, 0] = math.nan
+        assert ops.attend_with_bias(qkv, bias, regions, shaped)[0, 0, 0].isnan()
+
+
+@given(st.integers(1, 5), st.integers(1, 20), st.sampled_from([16, 64]))
+@torch.no_grad()
+def test_a_softmax_with_shapes_equals_its_plain_form(windows, heads, places):
+    factors = (
+        torch.rand(windows, places, 3),
+        torch.randn(heads, 3, 6),
+        torch.rand(places, 6, places),
+    )
+    scores = 30 * torch.randn(windows, heads, places, places).masked_fill(
+        torch.eye(places, dtype=torch.bool), -torch.inf
+    )
+    wanted = (scores + torch.einsum("wik,hks,isj->whij", *factors)).softmax(-1)
+    with on_kernels():
+        assert_near(ops.softmax_with_shapes(scores, ops.Shaped(*factors), pytest.fail), wanted)
+
+
 @pytest.mark.parametrize("name", WITH_PRODUCTS)
 @settings(max_examples=10)
 @given(MAPS)

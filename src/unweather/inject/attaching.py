@@ -3,7 +3,6 @@
 import fnmatch
 import inspect
 import logging
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -25,16 +24,6 @@ PRIOR = "hog_prior"
 """The name of the child that each changed layer gains."""
 _REPLICATE = "_replicate_for_data_parallel"
 _WAS_NESTED = "_nested_without_hog"
-
-
-class _Waiting(threading.local):
-    """What a layer leaves for the child that makes its attention."""
-
-    def __init__(self) -> None:
-        self.interception: Interception | None = None
-
-
-_waiting = _Waiting()
 
 
 class InjectedBias(HogBias):
@@ -197,13 +186,13 @@ def _attend(layer: nn.Module, earlier: Any, /, *args: Any, **kwargs: Any) -> Any
     prior: InjectedBias = getattr(layer, PRIOR)
     interception = Interception(prior.name, prior, *_codes(layer, prior, args, kwargs))
     if isinstance(layer, SwinBlock):  # our own block takes it directly, which is faster
-        return _inner(layer, earlier)(*args, **kwargs, add_prior=interception.add_prior)
+        return _inner(layer, earlier)(*args, **kwargs, attend=interception.attend)
     if prior.layout.within:
-        before, _waiting.interception = _waiting.interception, interception
+        before, current.waiting = current.waiting, interception
         try:
             result = _inner(layer, earlier)(*args, **kwargs)
         finally:
-            _waiting.interception = before
+            current.waiting = before
     else:
         with interception:
             result = _inner(layer, earlier)(*args, **kwargs)
@@ -212,7 +201,7 @@ def _attend(layer: nn.Module, earlier: Any, /, *args: Any, **kwargs: Any) -> Any
 
 
 def _intercept(child: nn.Module, earlier: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with _waiting.interception or nullcontext():
+    with current.waiting or nullcontext():
         return _inner(child, earlier)(*args, **kwargs)
 
 

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from unweather import ops
 from unweather.inject.hosts import Size
+from unweather.inject.interception import Interception
 from unweather.layers import HogBias
 from unweather.layers.windows import Windows
 
@@ -85,6 +86,7 @@ class _Current(threading.local):
     def __init__(self) -> None:
         self.guide: Guide | None = None
         self.in_backward: Guide | None = None
+        self.waiting: Interception | None = None  # for the child that makes the attention
 
 
 current = _Current()

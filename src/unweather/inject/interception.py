@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from unweather import ops
 from unweather.errors import UsageError
 from unweather.inject.hosts import Size
 from unweather.layers import HogBias
@@ -38,20 +39,35 @@ class Interception(TorchFunctionMode):
         if func is F.multi_head_attention_forward:
             return func(*args, **self._for_multihead(args[0], args[1], kwargs))
         if func in SOFTMAXES and args[0].dim() == 4 and args[0].shape[1] == self.prior.heads:
-            return func(self._biased(args[0]), *args[1:], **kwargs)
+            return self._softmax(func, *args, **kwargs)
         if func is Tensor.unflatten:  # `torch.compile` cannot follow the method from here
             return torch.unflatten(*args, **kwargs)
         return func(*args, **kwargs)
 
-    def add_prior(self, bias: Tensor, windows: int, overwrite: bool) -> Tensor:
-        return self.bias_of(self._take(windows, *bias.shape[2:]), bias, overwrite)
+    def attend(self, qkv: Tensor, bias: Tensor, regions: Tensor | None) -> Tensor:
+        """`ops.attend_with_bias`, with the prior."""
+        codes = self._take(qkv.shape[0], *bias.shape[2:])
+        if self.prior.form == "smooth":
+            return ops.attend_with_bias(qkv, bias, regions, self.prior.shaped(codes))
+        return ops.attend_with_bias(qkv, self.bias_of(codes, bias), regions)
 
     def check_done(self) -> None:
         if self.done != self.codes.shape[0]:
             self._refuse(f"it attended in {self.done} windows or maps, not {self.codes.shape[0]}")
 
-    def _biased(self, scores: Tensor) -> Tensor:
+    def _softmax(
+        self, func: Callable[..., Tensor], scores: Tensor, *args: Any, **kwargs: Any
+    ) -> Tensor:
         codes = self._take(scores.shape[0], scores.shape[2], scores.shape[3])
+
+        def plain() -> Tensor:
+            return func(self._biased(scores, codes), *args, **kwargs)
+
+        if self.prior.window and self.prior.form == "smooth" and _over_keys(*args, **kwargs):
+            return ops.softmax_with_shapes(scores, self.prior.shaped(codes), plain)
+        return plain()
+
+    def _biased(self, scores: Tensor, codes: Tensor) -> Tensor:
         if not self.prior.window:
             return scores + self._over_grid(codes, scores.shape[2], slice(0, scores.shape[2])).to(
                 scores
@@ -130,6 +146,11 @@ class Interception(TorchFunctionMode):
     def _refuse(self, cause: str) -> None:
         height, width = self.grid
         raise UsageError(f"{self.name} does not fit a grid of {height}x{width} tokens: {cause}")
+
+
+def _over_keys(dim: int | None = None, dtype: torch.dtype | None = None, **options: Any) -> bool:
+    """Whether those arguments ask for the usual softmax."""
+    return dim in (-1, 3) and dtype in (None, torch.float32) and "out" not in options
 
 
 def _additive(mask: Tensor | None, like: Tensor) -> Tensor | None:

@@ -9,7 +9,7 @@ from unweather import ops
 from unweather.layers.biased_attention import attend_globally
 from unweather.layers.hog_bias import HogBias, guide_from_features
 from unweather.layers.parts import check_heads, check_positive, divisors, is_hooked, linear
-from unweather.layers.windows import Windows, keep_apart
+from unweather.layers.windows import Windows
 
 
 class HogAttention(nn.Module):
@@ -93,7 +93,7 @@ class HogAttention(nn.Module):
             return windows.merge(linear(self.project, mixed))
         else:
             bias = self.prior(windows.cut(codes))
-        mixed = ops.attend_in_heads(qkv, self.heads, keep_apart(bias.to(qkv.dtype), regions))
+        mixed = ops.attend_in_heads(qkv, self.heads, ops.keep_apart(bias.to(qkv.dtype), regions))
         return windows.merge(linear(self.project, mixed))
 
     def _over_all(self, x: Tensor, codes: Tensor | None) -> Tensor:

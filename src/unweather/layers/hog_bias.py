@@ -103,23 +103,23 @@ class HogBias(nn.Module):
 
         The function also takes a `base` to add the bias to, as `ops.mix_shapes` does.
         """
-        side, smooth = self.window or 0, self.form == "smooth"
-        from_tables = None if smooth else self._from_tables()
+        from_tables = None if self.form == "smooth" else self._from_tables()
 
         def bias_of(codes: Tensor, base: Tensor | None = None, overwrite: bool = False) -> Tensor:
-            if codes.shape[1:] != (expected := (side**2, self.channels)):
+            if codes.shape[1:] != (expected := ((self.window or 0) ** 2, self.channels)):
                 raise ValueError(f"each window's codes are {expected}, not {codes.shape[1:]}")
             if from_tables is None:
-                return self._from_shapes(codes, base, overwrite)
+                return ops.mix_shapes(*self.shaped(codes), base, overwrite)
             return from_tables(codes) if base is None else base + from_tables(codes).to(base)
 
         return bias_of
 
-    def _from_shapes(self, codes: Tensor, base: Tensor | None, overwrite: bool) -> Tensor:
+    def shaped(self, codes: Tensor) -> ops.Shaped:
+        """The smooth form's bias in windows, as its factors."""
         mixture = self.mixture
         shapes = _paired_shapes if torch.compiler.is_compiling() else _kept_shapes
         table = shapes(self.window or 0, self.radius, mixture.dtype, mixture.device)
-        return ops.mix_shapes(codes, mixture, table, base, overwrite)
+        return ops.Shaped(codes, mixture, table)
 
     def tables_by_pair(self) -> tuple[Tensor, Tensor | None]:
         """For the query's codes and for the key's, as `ops.mix_tables` takes them."""

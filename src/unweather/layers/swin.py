@@ -3,18 +3,18 @@
 from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from unweather import ops
 from unweather.layers.parts import check_heads
-from unweather.layers.windows import Windows, by_pair, keep_apart
+from unweather.layers.windows import Windows, by_pair
 
 # Position biases must reach several units, at the rate that suits the other weights.
 _POSITION_GAIN = 10.0
 _CACHED_SCORES = 2**20
 
-AddPrior = Callable[[Tensor, int, bool], Tensor]
-"""Adds to the bias of the next so many windows, and may write over it if told so."""
+Attend = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+"""As `ops.attend_with_bias`. It is called for the windows in turn, maybe for a few at a time."""
 
 
 class SwinBlock(nn.Module):
@@ -42,15 +42,15 @@ class SwinBlock(nn.Module):
         )
 
     def forward(
-        self, x: Tensor, overwrite: bool = False, add_prior: AddPrior | None = None
+        self, x: Tensor, overwrite: bool = False, attend: Attend = ops.attend_with_bias
     ) -> Tensor:
-        """With `overwrite`, inference may write the result over x. `inject_hog` gives the prior."""
+        """With `overwrite`, inference may write the result over x. `inject_hog` gives `attend`."""
         windows = Windows(x.shape[1], x.shape[2], self.window, self.shift)
         bias = by_pair(self.positions * _POSITION_GAIN, self.window)[None]
         regions = windows.regions(x.shape[0], x.device)
         whole = torch.is_grad_enabled() or torch.compiler.is_compiling() or not x.is_cpu
         if whole or windows.padded or not overwrite:
-            return windows.merge(self._transform(windows.cut(x), bias, regions, add_prior))
+            return windows.merge(self._transform(windows.cut(x), bias, regions, attend))
         # A few windows at a time, which stay in the cache through the whole block.
         pixels, step = x.flatten(0, 2), max(1, _CACHED_SCORES // bias.numel())
         places = windows.cut(torch.arange(len(pixels)).view(*x.shape[:3], 1))[..., 0]
@@ -59,23 +59,14 @@ class SwinBlock(nn.Module):
             index = places[part].flatten()
             tokens = pixels.index_select(0, index).unflatten(0, (-1, self.window**2))
             tokens = self._transform(
-                tokens, bias, None if regions is None else regions[part], add_prior
+                tokens, bias, None if regions is None else regions[part], attend
             )
             pixels.index_copy_(0, index, tokens.flatten(0, 1).to(pixels.dtype))
         return pixels.view(x.shape)
 
     def _transform(
-        self, tokens: Tensor, bias: Tensor, regions: Tensor | None, add_prior: AddPrior | None
+        self, tokens: Tensor, bias: Tensor, regions: Tensor | None, attend: Attend
     ) -> Tensor:
-        heads = self.qkv(self.norm(tokens)).unflatten(2, (3 * self.heads, -1)).transpose(1, 2)
-        query, key, value = heads.chunk(3, dim=1)
-        bias = keep_apart(bias.to(query.dtype), regions)
-        if add_prior is not None:
-            bias = add_prior(bias, tokens.shape[0], regions is not None).to(query.dtype)
-        if bias.requires_grad and bias.is_cpu:  # the fused kernel's fallback is slower than this
-            mixed = (query * query.shape[3] ** -0.5 @ key.mT).add_(bias).softmax(-1) @ value
-        else:
-            mixed = F.scaled_dot_product_attention(query, key, value, bias)
-        tokens = tokens + self.project(mixed.transpose(1, 2).flatten(2))
+        tokens = tokens + self.project(attend(self.qkv(self.norm(tokens)), bias, regions))
         out: Tensor = tokens + self.feed_forward(tokens)
         return out

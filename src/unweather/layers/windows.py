@@ -53,14 +53,6 @@ class Windows(NamedTuple):
         return self.cut(labels[None, ..., None])[..., 0].repeat(batch, 1)
 
 
-def keep_apart(bias: Tensor, regions: Tensor | None) -> Tensor:
-    """A bias (windows or 1, heads, side², side²) that also keeps the regions apart."""
-    if regions is None:
-        return bias
-    apart = regions[:, None, :, None] != regions[:, None, None, :]
-    return bias + torch.zeros_like(apart, dtype=bias.dtype).masked_fill_(apart, -torch.inf)
-
-
 def offset_index(side: int, device: torch.device) -> Tensor:
     """For each pair (i, j) in a window, where j - i lies in a flat table of all offsets."""
     steps = torch.arange(side, device=device)

@@ -1,5 +1,11 @@
 """Tensor maths. Every fast kernel sits behind a function that also has a plain PyTorch form."""
 
+from unweather.ops.attention import (
+    attend_in_heads,
+    attend_with_bias,
+    attend_with_tables,
+    keep_apart,
+)
 from unweather.ops.bands import in_bands, mean_of
 from unweather.ops.channels import (
     Norm,
@@ -40,7 +46,7 @@ from unweather.ops.kernels import (
     may_overwrite,
 )
 from unweather.ops.memory import reused_memory
-from unweather.ops.mixing import attend_in_heads, attend_with_tables, mix_shapes, mix_tables
+from unweather.ops.mixing import Shaped, mix_shapes, mix_tables, softmax_with_shapes
 from unweather.ops.ordering import Order
 from unweather.ops.padding import mirrored, pad_to_multiple
 from unweather.ops.pooled import added, joined, shuffled, unshuffled
@@ -52,6 +58,7 @@ from unweather.ops.votes import direction_votes, weighted_direction
 __all__ = [
     "Norm",
     "Order",
+    "Shaped",
     "Slicing",
     "add_enlarged",
     "add_pointwise",
@@ -59,6 +66,7 @@ __all__ = [
     "attend_in_heads",
     "attend_over_channels",
     "attend_over_positions",
+    "attend_with_bias",
     "attend_with_tables",
     "comparable",
     "compare_spread",
@@ -85,6 +93,7 @@ __all__ = [
     "is_recorded",
     "is_watched",
     "joined",
+    "keep_apart",
     "kernels_for",
     "kernels_if",
     "linear",
@@ -105,6 +114,7 @@ __all__ = [
     "reused_memory",
     "shuffled",
     "sobel",
+    "softmax_with_shapes",
     "spread",
     "spread_in_pairs",
     "squeeze",

@@ -1,13 +1,38 @@
 """Biases for window attention, mixed from a few shapes or tables."""
 
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from unweather.ops.kernels import may_overwrite, suit_kernels
+from unweather.ops.kernels import is_recorded, may_overwrite, suit_kernels
 
-# Less work than this does not repay loading the kernel.
+# Fewer scores than this do not repay loading a kernel.
 _KERNEL_FROM = 2**18
+
+
+class Shaped(NamedTuple):
+    """A bias as the factors that `mix_shapes` takes, so that it need not be written out."""
+
+    codes: Tensor
+    mixture: Tensor
+    shapes: Tensor
+
+    def fits(self, scores: Sequence[int]) -> bool:
+        """Kernels check no bounds, so a wrong shape must go to PyTorch and fail there."""
+        (windows, heads, places, keys), channels = scores, self.codes.shape[-1]
+        return keys == places and [factor.shape for factor in self] == [
+            (windows, places, channels),
+            (heads, channels, 6),
+            (places, 6, places),
+        ]
+
+
+def repays_kernel(scores: Sequence[int]) -> bool:
+    compiled = torch.compiler.is_compiling() or is_recorded()
+    return not compiled and math.prod(scores) >= _KERNEL_FROM
 
 
 def mix_shapes(
@@ -24,10 +49,11 @@ def mix_shapes(
     (windows, places, _), (heads, _, count) = codes.shape, mixture.shape
     size = (windows, heads, places, places)
     overwrite = overwrite and base is not None and base.shape == size and may_overwrite()
-    if base is not None and _suits_kernel(codes, mixture, shapes, base):
+    if base is not None and _suits_kernel(Shaped(codes, mixture, shapes), base, size):
         from unweather.ops._cpu.shapes import mix
 
-        return mix(base if overwrite else base.new_empty(size), base, codes, mixture, shapes)
+        out = base if overwrite else base.new_empty(size)
+        return mix(out, base, codes, mixture, shapes, softmax=False)
     # Mixing the codes first leaves a few products for each pair, and no table to lay out.
     amounts = codes.to(mixture.dtype) @ mixture.transpose(0, 1).flatten(1)
     bias = amounts.transpose(0, 1).reshape(places, -1, count).bmm(shapes)
@@ -37,18 +63,26 @@ def mix_shapes(
     return base.add_(bias) if overwrite else base + bias.to(base)
 
 
-def _suits_kernel(codes: Tensor, mixture: Tensor, shapes: Tensor, base: Tensor) -> bool:
-    if torch.compiler.is_compiling() or torch.is_grad_enabled():
-        return False
-    (windows, places, channels), heads = codes.shape, mixture.shape[0]
-    worth = windows * heads * places**2 >= _KERNEL_FROM
-    # The kernel checks no bounds, so a wrong shape must go to PyTorch and fail there.
+def softmax_with_shapes(scores: Tensor, shaped: Shaped, plain: Callable[[], Tensor]) -> Tensor:
+    """The softmax over the keys of `scores` plus that bias: in one pass, or else by `plain`.
+
+    A bias of zero is left to `plain` too, so that it changes no bit.
+    """
+    if _suits_kernel(shaped, scores, scores.shape) and shaped.mixture.any():
+        from unweather.ops._cpu.shapes import mix
+
+        return mix(torch.empty_like(scores), scores, *shaped, softmax=True)
+    return plain()
+
+
+def _suits_kernel(shaped: Shaped, base: Tensor, size: Sequence[int]) -> bool:
+    windows, heads, places, _ = size
     return (
-        places % 16 == 0
-        and (mixture.shape, shapes.shape) == ((heads, channels, 6), (places, 6, places))
+        suit_kernels(base, *shaped, trains=False, worth=repays_kernel(size))
+        and places % 16 == 0
+        and shaped.fits(size)
         and base.shape in [(w, h, places, places) for w in (1, windows) for h in (1, heads)]
         and base.is_contiguous()
-        and suit_kernels(codes, mixture, shapes, base, worth=worth)
     )
 
 
@@ -61,25 +95,3 @@ def mix_tables(codes: Tensor, query: Tensor, key: Tensor | None) -> Tensor:
         return bias
     from_keys: Tensor = by_place.bmm(key.transpose(0, 3).flatten(2)).unflatten(2, (heads, -1))
     return bias + from_keys.permute(1, 2, 3, 0)
-
-
-def attend_with_tables(qkv: Tensor, codes: Tensor, query: Tensor, key: Tensor) -> Tensor:
-    """Attention with the bias of `mix_tables`: (windows, N, 3 C) to (windows, N, C)."""
-    places, count, heads, _ = query.shape
-    if (
-        suit_kernels(qkv, codes, query, key, trains=False, worth=False)
-        and places % 16 == qkv.shape[-1] % (48 * heads) == 0
-        and codes.shape == (*qkv.shape[:-1], count)
-        and (codes.shape[1:], query.shape[3], key.shape) == ((places, count), places, query.shape)
-    ):
-        from unweather.ops._cpu import windows
-
-        return windows.attend(qkv, codes, query, key)
-    return attend_in_heads(qkv, heads, mix_tables(codes, query, key))
-
-
-def attend_in_heads(qkv: Tensor, heads: int, bias: Tensor | None) -> Tensor:
-    """(B, N, 3 C) to (B, N, C)."""
-    q, k, v = qkv.unflatten(2, (3 * heads, -1)).transpose(1, 2).chunk(3, dim=1)
-    mixed = F.scaled_dot_product_attention(q, k, v, None if bias is None else bias.to(q.dtype))
-    return mixed.transpose(1, 2).flatten(2)
