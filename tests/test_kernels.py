@@ -43,8 +43,9 @@ def attend(x, qkv, codes, *tables):
     return ops.attend_with_tables(qkv, x.mean((2, 3))[:, None] + codes, *tables)
 
 
-def excite(x, filters):
-    return ops.excite(x, filters, lambda spectrum: (spectrum / x[0, 0].numel()).sigmoid())
+def excite(x, table, *layers):
+    filters = ops.Filters(table / table[0].numel(), torch.arange(x.shape[1]) % len(table))
+    return ops.excite(F.pad(x, (0, 3, 0, 3)), filters, *(layer / 4 for layer in layers))
 
 
 # Each is an op, and the shapes of its further arguments for a map of b, c, h and w.
@@ -113,7 +114,7 @@ CASES = {
     "attend_with_tables": (
         attend, lambda b, c, h, w: [(b, 16, 96), (16, c), (16, c, 2, 16), (16, c, 2, 16)]
     ),
-    "excite": (excite, lambda b, c, h, w: [(c, h, w)]),
+    "excite": (excite, lambda b, c, h, w: [(3, h + 3, w + 3), (h, c), (c, h)]),
 }  # fmt: skip
 
 
@@ -422,6 +423,35 @@ def test_large_maps_take_the_kernels_unasked_unless_something_watches():
         assert not pool.mappings
         assert_near(layer(x), wanted)
         assert pool.mappings
+
+
+@settings(max_examples=25)
+@given(*map(st.integers, (1, 1, 4, 4, 1), (13, 150, 40, 40, 16)), st.booleans())
+def test_frequency_attention_equals_its_plain_form(batch, channels, rows, columns, by, learnable):
+    layer = layers.FrequencyAttention(channels, reduction=by, learnable=learnable)
+    x, upstream = torch.randn(2, batch, channels, rows, columns)
+
+    def results():
+        out = layer(x.requires_grad_())
+        return out, *torch.autograd.grad(out, [x, *layer.parameters()], upstream)
+
+    with on_kernels():
+        fast = results()
+    with ops.fast_kernels(False):
+        for ours, theirs in zip(fast, results(), strict=True):
+            assert_near(ours, theirs)
+
+
+def test_frequency_attention_follows_its_hooks_and_a_change_of_frequencies():
+    layer, x, seen = layers.FrequencyAttention(32), torch.randn(1, 32, 64, 64), []
+    with torch.inference_mode():
+        layer(x)
+    layer.channel_frequencies.data.zero_()
+    gates = layer.expand(layer.reduce(7 * F.adaptive_avg_pool2d(x, 7).mean((2, 3))).relu())
+    assert_near(layer(x), x * gates.sigmoid()[..., None, None])
+    layer.expand.register_forward_hook(lambda *arguments: seen.append(arguments[2]))
+    layer(x)
+    assert_near(*seen, gates)
 
 
 def test_frequency_attention_can_be_differentiated_twice():

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from unweather import ops
-from unweather.layers.parts import check_positive
+from unweather.layers.parts import check_positive, is_hooked
 
 Frequencies = str | Sequence[tuple[int, int]]
 
 _GRID = 7
+_MOST_KEPT = 128**2  # pixels in a filter
 # Each pair is a vertical and a horizontal frequency: the best alone on ImageNet, the lowest, and
 # the worst alone.
 _RANKINGS = {
@@ -83,30 +84,31 @@ class FrequencyAttention(nn.Module):
         return down[:, :, None] * across[:, None, :]
 
     def forward(self, x: Tensor) -> Tensor:
-        return ops.excite(x, self._filters_for(x), self._gates_of)
+        layers = reduce, expand = self.reduce, self.expand
+        as_built = all(type(layer) is nn.Linear and layer.bias is None for layer in layers)
+        if not as_built or is_hooked(*layers):
+            return x * self.gates(x)[:, :, None, None]
+        return ops.excite(x, self._filters_for(x), reduce.weight, expand.weight)
 
     def gates(self, x: Tensor) -> Tensor:
         """The weight of each channel: (B, C)."""
-        return self._gates_of(ops.squeeze(x, self._filters_for(x)))
-
-    def _gates_of(self, spectrum: Tensor) -> Tensor:
+        spectrum = ops.squeeze(x, self._filters_for(x))
         gate: Tensor = self.expand(self.reduce(spectrum).relu()).sigmoid()
         return gate
 
-    def _filters_for(self, x: Tensor) -> Tensor:
-        """With the pooling folded in: (C, H, W). Half precision would lose so small a weight."""
+    def _filters_for(self, x: Tensor) -> ops.Filters:
+        """With the pooling folded in. Half precision would lose so small a weight."""
+        frequencies, learned = self.channel_frequencies, self.filters
+        if learned is None and ops.is_eager(x):
+            build = _kept_filters if x.shape[2] * x.shape[3] <= _MOST_KEPT else _shared_filters
+            return build(frequencies.numpy().tobytes(), self.size, x.shape[2:], x.dtype)
         with ops.without_autocast(x):
-            if self.filters is None:
-                down, across = (self._folded_basis(x, axis) for axis in (0, 1))
-                return down[:, :, None] * across[:, None]
-            down, across = (_pooling(self.size[axis], x.shape[2 + axis], x) for axis in (0, 1))
-            return down.T @ self.filters.to(down.dtype) @ across
-
-    def _folded_basis(self, x: Tensor, axis: int) -> Tensor:
-        sides = self.size[axis], x.shape[2 + axis]
-        plain = x.is_cpu and not (torch.compiler.is_compiling() or ops.is_watched(x))
-        basis = _kept_basis(*sides, x.dtype) if plain else _pooled_basis(*sides, x)
-        return basis.index_select(0, self.channel_frequencies[:, axis])
+            if learned is None:
+                table = _folded_filters(frequencies, self.size, x.shape[2:], x)
+            else:
+                down, across = (_pooling(self.size[axis], x.shape[2 + axis], x) for axis in (0, 1))
+                table = down.T @ learned.to(down.dtype) @ across
+        return ops.Filters(table, torch.arange(len(frequencies), device=x.device))
 
 
 def _pooling(side: int, length: int, like: Tensor) -> Tensor:
@@ -118,13 +120,27 @@ def _pooling(side: int, length: int, like: Tensor) -> Tensor:
     return weights / weights.sum(1, keepdim=True)
 
 
-def _pooled_basis(side: int, length: int, like: Tensor) -> Tensor:
-    return ops.dct_basis(side, like) @ _pooling(side, length, like)
+def _folded_filters(
+    frequencies: Tensor, size: tuple[int, int], lengths: Sequence[int], like: Tensor
+) -> Tensor:
+    down, across = (
+        (ops.dct_basis(side, like) @ _pooling(side, length, like))[frequencies[:, axis]]
+        for axis, (side, length) in enumerate(zip(size, lengths, strict=True))
+    )
+    return down[:, :, None] * across[:, None]
 
 
-@lru_cache(maxsize=64)
-def _kept_basis(side: int, length: int, dtype: torch.dtype) -> Tensor:
-    return _pooled_basis(side, length, torch.empty(0, dtype=dtype, device="cpu"))
+def _shared_filters(
+    frequencies: bytes, size: tuple[int, int], lengths: Sequence[int], dtype: torch.dtype
+) -> ops.Filters:
+    """One for each run of channels."""
+    pairs = torch.frombuffer(bytearray(frequencies), dtype=torch.int64).view(-1, 2)
+    runs, choice = pairs.unique_consecutive(return_inverse=True, dim=0)
+    return ops.Filters(_folded_filters(runs, size, lengths, pairs.to(dtype)), choice)
+
+
+# Outside inference mode, or training could not use what inference had left here.
+_kept_filters = lru_cache(maxsize=32)(torch.inference_mode(False)(_shared_filters))
 
 
 def _pairs(frequencies: Frequencies) -> Sequence[tuple[int, int]]:

@@ -18,7 +18,7 @@ from unweather.ops.channels import (
 )
 from unweather.ops.dct import dct2, dct_basis, idct2
 from unweather.ops.dense import convolve_3x3, convolve_squares, linear, residual_block
-from unweather.ops.excitation import excite, squeeze
+from unweather.ops.excitation import Filters, excite, squeeze
 from unweather.ops.filtering import (
     compare_spread,
     convolve,
@@ -39,6 +39,7 @@ from unweather.ops.gradients import (
 from unweather.ops.kernels import (
     fast_kernels,
     int16_products,
+    is_eager,
     is_recorded,
     is_watched,
     kernels_for,
@@ -56,6 +57,7 @@ from unweather.ops.slices import Slicing, attend_over_channels, attend_over_posi
 from unweather.ops.votes import direction_votes, weighted_direction
 
 __all__ = [
+    "Filters",
     "Norm",
     "Order",
     "Shaped",
@@ -90,6 +92,7 @@ __all__ = [
     "idct2",
     "in_bands",
     "int16_products",
+    "is_eager",
     "is_recorded",
     "is_watched",
     "joined",

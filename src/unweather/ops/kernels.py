@@ -79,18 +79,23 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
 
 
 def suit_kernels(
-    x: Tensor, *others: Tensor | None, trains: bool = True, worth: bool | None = None
+    x: Tensor,
+    *others: Tensor | None,
+    trains: bool = True,
+    worth: bool | None = None,
+    complete: bool = False,
 ) -> bool:
     """Whether an op should run its kernel on these. Their shapes are for the op to check.
 
     Args:
         trains: The kernel has a gradient.
         worth: It repays loading even when nobody has asked. By default, if x is large.
+        complete: Its gradient does all that PyTorch's would, so nobody need ask for it.
     """
     if torch.compiler.is_compiling() or not x.is_cpu:
         return False
     tensors, wanted = [t for t in (x, *others) if t is not None], _wanted.get()
-    if needs_gradient(*tensors):
+    if not complete and needs_gradient(*tensors):
         wanted = wanted and trains
     elif wanted is None:
         wanted = x.numel() >= _WORTH_LOADING if worth is None else worth
@@ -101,6 +106,11 @@ def suit_kernels(
         and _SUPPORTED
         and _loaded_in() == os.getpid()
     )
+
+
+def is_eager(x: Tensor) -> bool:
+    """On a CPU, and seen by nothing: values may then decide a branch, and results be kept."""
+    return x.is_cpu and not (torch.compiler.is_compiling() or is_watched(x))
 
 
 def is_watched(*tensors: Tensor) -> bool:
