@@ -60,6 +60,31 @@ def test_what_is_not_found_changes_no_bit(photo):
     assert not np.array_equal(results[0], results[2])
 
 
+@pytest.mark.parametrize("by_colour", [-9.0, 0.0, 5.0, 9.0])
+def test_the_judge_has_half_the_say_on_haze_unless_the_colours_are_plainly_clear(by_colour):
+    surveyor, x = network_that(finds=True).surveyor, torch.rand(2, 3, 128, 128)
+    odds = torch.tensor([by_colour, 1.0])
+    assert surveyor._haze_odds(x, odds) is odds
+    surveyor.judge = lambda x: torch.full((len(x), 1), 20.0 - by_colour)
+    together, alone = (surveyor._haze_odds(x[:count], odds[:count])[0] for count in (2, 1))
+    assert together == alone == pytest.approx(by_colour if by_colour < -3 else 11)
+
+
+def test_loading_weights_adds_or_drops_the_judge_but_not_if_they_do_not_fit(tmp_path):
+    network = unweather.create_model("priornet", **SMALL)
+    for name, changes in {"with": {}, "without": {}, "odd": {"widths": (8, 8, 16)}}.items():
+        other = unweather.create_model("priornet", **SMALL | changes, haze_judge=name != "without")
+        unweather.save_model(other, tmp_path / name)
+    with pytest.raises(unweather.FileError):
+        unweather.load_weights(network, tmp_path / "odd")
+    assert (network.judge, network.config.haze_judge) == (None, False)
+    for name in ("with", "without"):
+        unweather.load_weights(network, tmp_path / name)
+        stored = unweather.load_model(tmp_path / name)
+        assert network.config == stored.config
+        torch.testing.assert_close(network.state_dict(), stored.state_dict())
+
+
 def test_darkness_is_left_unless_it_is_asked_for(photo):
     network, night = network_that(finds=True), photo // 12
     assert unweather.restore(night, network).mean() < 20
@@ -82,6 +107,16 @@ def test_dehazing_keeps_a_least_brightness_and_all_of_a_dull_days(level, airligh
 @given(st.sampled_from([0.0, 0.02, 0.5, 1.0]), st.floats(0, 1.25), st.floats(-20, 20))
 def test_dehazing_is_finite_on_any_flat_picture(level, airlight, veil):
     assert dehazed_flat(level, airlight, veil).isfinite().all()
+
+
+def test_fog_alone_keeps_its_colour_and_a_scene_its_guessed_airlight():
+    fog = torch.tensor([0.62, 0.6, 0.66]).view(1, 3, 1, 1).repeat(1, 1, 128, 128)
+    fog[..., 100:110, 60:64] -= 0.1
+    guess = Dehazing(torch.full((1, 2, 4, 4), 9.0), torch.full((1, 3, 1, 1), 0.9))
+    clear = guess.lit_as(fog)(fog, place_of(fog, 0, 0, 128, 128), torch.ones(1))
+    torch.testing.assert_close(clear[..., :90, :], fog[..., :90, :], rtol=0, atol=1e-3)
+    assert (clear[..., 0, 0] - clear[..., 105, 62]).min() > 0.3
+    assert torch.equal(guess.lit_as(fog + torch.rand_like(fog) / 8).airlight, guess.airlight)
 
 
 def test_a_survey_sees_no_more_of_a_large_picture_than_of_a_small_one():

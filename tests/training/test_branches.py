@@ -1,10 +1,13 @@
 import pytest
+import safetensors.torch
 import torch
+import torch.nn.functional as F
 from helpers import randomised
 from runs import Stop, history, stop_at, weights
 
 import unweather
 from unweather import UsageError
+from unweather.models.priornet import HazeJudge
 from unweather.training import load_recipe, train
 from unweather.training.batches import batches
 from unweather.training.processes import Processes
@@ -41,6 +44,57 @@ def test_the_detector_can_learn_alone(recipe):
     assert moved == {key for key in before if key.startswith("surveyor.detector.")}
 
 
+def backbone_like_timms(path):
+    """Weights with the names and shapes of mobilenetv3_small_100."""
+    judge, tensors = HazeJudge(), {}
+
+    def add(layer, name, norm):
+        tensors[f"{name}.weight"] = layer.weight
+        for part in ("weight", "bias", "running_mean", "running_var"):
+            tensors[f"{norm}.{part}"] = torch.rand(layer.out_channels) + 0.5
+
+    add(judge.stem, "conv_stem", "bn1")
+    add(judge.widen, "blocks.5.0.conv", "blocks.5.0.bn1")
+    names = [f"blocks.{i}.{j}" for i, count in enumerate((1, 2, 3, 2, 3)) for j in range(count)]
+    for name, block in zip(names, judge.blocks, strict=True):
+        parts = {"pw": block.expand, "dw": block.filter, "pwl": block.project}
+        parts = parts if block.expand else {"dw": block.filter, "pw": block.project}
+        for number, (part, layer) in enumerate(parts.items(), 1):
+            add(layer, f"{name}.conv_{part}", f"{name}.bn{number}")
+        for part, index in (("reduce", 0), ("expand", 2)) if block.excite else ():
+            tensors[f"{name}.se.conv_{part}.weight"] = block.excite[index].weight[..., None, None]
+            tensors[f"{name}.se.conv_{part}.bias"] = block.excite[index].bias
+    safetensors.torch.save_file({key: value.detach() for key, value in tensors.items()}, path)
+    return tensors
+
+
+def test_a_judge_starts_from_its_backbone_learns_alone_and_resumes(recipe, tmp_path):
+    tensors = backbone_like_timms(path := tmp_path / "backbone.safetensors")
+    changes = COLOUR | {"branch": "judge", "backbone": path, "steps": 4, "save_every": 2}
+    settings = load_recipe(recipe, **changes)
+    start, x = build_problem(settings).network, torch.rand(1, 3, 8, 8)
+    norm = (tensors[f"bn1.{part}"] for part in ("running_mean", "running_var", "weight", "bias"))
+    wanted = F.batch_norm(F.conv2d(x, tensors["conv_stem.weight"], None, 2, 1), *norm)
+    torch.testing.assert_close(start.judge.stem(x), wanted)
+    with pytest.raises(Stop):
+        train(settings, progress=stop_at(3))
+    before, after = start.state_dict(), unweather.load_model(train(settings)).state_dict()
+    moved = {key for key in before if not torch.equal(before[key], after[key])}
+    assert "surveyor.judge.to_odds" in moved
+    assert all(key.startswith("surveyor.judge.") for key in moved)
+
+
+def test_a_run_resumes_though_the_weights_that_it_began_with_have_gained_a_judge(recipe, tmp_path):
+    start = build_problem(load_recipe(recipe, **LOCAL)).network
+    unweather.save_model(start, tmp_path / "start")
+    settings = load_recipe(recipe, **LOCAL | {"init": tmp_path / "start", "save_every": 2})
+    with pytest.raises(Stop):
+        train(settings, progress=stop_at(3))
+    start.set_judge(HazeJudge())
+    unweather.save_model(start, tmp_path / "start")
+    assert unweather.load_model(train(settings)).judge is None
+
+
 def test_the_colour_branch_learns_to_clear_and_to_brighten(recipe, tmp_path):
     train(load_recipe(recipe, **COLOUR | {"steps": 30, "save_every": 1 + 29 // 2, "seed": 1}))
     first, last = history(tmp_path / "run")
@@ -62,6 +116,8 @@ def test_without_a_branch_the_global_one_is_dropped(recipe):
     [
         ({"model": {"global_width": 0}}, "global_width"),
         ({"branch": "colour"}, "size 128"),
+        ({"branch": "judge", "stages": [{"size": 128}]}, "give a backbone"),
+        ({"backbone": "priornet"}, "backbone is for"),
         ({"tasks": {"noise": {"overlays": "layers"}}}, "shows"),
         ({"tasks": {"noise": {"shows": ["fog"]}}}, "unknown fix"),
         ({"tasks": {"noise": {"afterwards": "downscale"}}}, "belongs in damage"),

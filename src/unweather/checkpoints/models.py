@@ -19,6 +19,7 @@ from unweather.inject.attaching import PRIOR, hog_layers, remove_hog
 from unweather.inject.files import attach_described, describe_hog, unwrapped
 from unweather.layers import FrequencyAttention
 from unweather.models import ARCHITECTURES, PRESETS, Upscaler, architecture_of, build, contract_of
+from unweather.models.priornet import PriorNet
 from unweather.storage import write_atomically
 
 Source = str | os.PathLike[str]
@@ -69,7 +70,10 @@ def load_weights(module: nn.Module, source: Source) -> None:
     path, module = locate(source), inner_network(module)
     weights, _, metadata = load_checkpoint(path)
     had_prior = bool(hog_layers(module))
+    had_judge = module.judge if isinstance(module, PriorNet) else None
     try:
+        if isinstance(module, PriorNet):
+            module.fit_judge(weights)
         if not had_prior:
             attach_described(module, metadata)
         names = module.state_dict().keys()
@@ -85,6 +89,8 @@ def load_weights(module: nn.Module, source: Source) -> None:
             weights |= {key: value for key, value in module.state_dict().items() if PRIOR in key}
         _fill(module, weights, path)
     except (UnweatherError, AttributeError) as error:
+        if isinstance(module, PriorNet):
+            module.set_judge(had_judge)
         if not had_prior:
             remove_hog(module)
         if isinstance(error, FileError):

@@ -26,8 +26,11 @@ class Branch(nn.Module, ABC):
         self.network, self.surveyor = network, network.surveyor
 
     def freeze_the_rest(self) -> None:
-        self.network.requires_grad_(not self.whole)
-        self.surveyor.colour.requires_grad_(self.whole)
+        self.network.requires_grad_(False)
+        self.taught().requires_grad_(True)
+
+    @abstractmethod
+    def taught(self) -> nn.Module: ...
 
     @abstractmethod
     def forward(self, images: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]: ...
@@ -38,6 +41,10 @@ class LocalBranch(Branch):
 
     fixes, whole = LOCAL_FIXES, False
 
+    def taught(self) -> nn.Module:
+        local = (part for part in self.network.children() if part is not self.surveyor)
+        return nn.ModuleList([*local, self.surveyor.detector])
+
     def forward(self, images: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
         return self.network.repair(images, asked), self.surveyor.detector(images)
 
@@ -47,9 +54,8 @@ class DetectorBranch(Branch):
 
     fixes, whole = LOCAL_FIXES, False
 
-    def freeze_the_rest(self) -> None:
-        self.network.requires_grad_(False)
-        self.surveyor.detector.requires_grad_(True)
+    def taught(self) -> nn.Module:
+        return self.surveyor.detector
 
     def forward(self, images: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
         return images, self.surveyor.detector(images)
@@ -57,6 +63,9 @@ class DetectorBranch(Branch):
 
 class ColourBranch(Branch):
     fixes, whole = COLOUR_FIXES, True
+
+    def taught(self) -> nn.Module:
+        return self.surveyor.colour
 
     def forward(self, images: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
         reading, place = self.surveyor.colour(images), place_of(images, 0, 0, *images.shape[2:])
@@ -66,8 +75,21 @@ class ColourBranch(Branch):
         return reading.brightening(images, place, dark) + change, reading.odds
 
 
+class JudgeBranch(Branch):
+    fixes, whole = ("haze",), True
+
+    def taught(self) -> nn.Module:
+        if self.surveyor.judge is None:
+            raise UsageError("this network has no haze judge; give a backbone to start one from")
+        return self.surveyor.judge
+
+    def forward(self, images: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
+        return images, self.taught()(images)
+
+
 BRANCHES: dict[str, type[Branch]] = {
     "local": LocalBranch,
     "detector": DetectorBranch,
     "colour": ColourBranch,
+    "judge": JudgeBranch,
 }

@@ -1,5 +1,6 @@
 """The network that a run starts from."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from unweather.checkpoints import (
     stored_settings,
 )
 from unweather.checkpoints.models import Checkpoint
-from unweather.errors import UsageError
+from unweather.errors import FileError, UsageError
 from unweather.inject import hog_layers, inject_hog
 from unweather.models import (
     PRESETS,
@@ -26,6 +27,7 @@ from unweather.models import (
     create_model,
 )
 from unweather.models.factories import from_factory
+from unweather.models.priornet import HazeJudge
 from unweather.training.recipe import Recipe
 from unweather.training.state import recipe_in
 
@@ -45,15 +47,17 @@ def starting_network(
         elif "factory" in settings:
             network = from_factory(settings.pop("factory"), settings, "model.factory")
         elif recipe.init and not settings:
-            return load_model(recipe.init).float()
+            network = load_model(recipe.init).float()
         else:
             name = str(settings.pop("name", "priornet"))
             known = {
                 key: value for key, value in from_data.items() if hasattr(PRESETS.get(name), key)
             }
             network = create_model(name, **_stored_shape(name, recipe, saved) | known | settings)
-    if recipe.init:
+    if recipe.init and (given is not None or recipe.model):
         load_weights(network, recipe.init)
+    if saved and isinstance(network, PriorNet):  # named weights may have gained one since
+        network.fit_judge(saved.weights)
     return network
 
 
@@ -74,6 +78,8 @@ def as_restorer(network: nn.Module, recipe: Recipe) -> nn.Module:
         raise UsageError("FcaNet classifies images, so its recipe needs a [classes] table")
     if isinstance(network, PriorNet) and recipe.branch is None:
         network.drop_global_branch()
+    if isinstance(network, PriorNet) and recipe.backbone:
+        network.set_judge(_judge_from(recipe.backbone))
     if recipe.inject_hog is not None:
         wanted, priors = recipe.inject_hog.model_dump(), hog_layers(network).values()
         if not priors or any(
@@ -92,6 +98,17 @@ def as_restorer(network: nn.Module, recipe: Recipe) -> nn.Module:
     if scales not in ({1}, {recipe.scale}):
         raise UsageError(f"the network scales its input by {max(scales):g}, not {recipe.scale}")
     return network if scales == {recipe.scale} else Upscaler(network, recipe.scale)
+
+
+def _judge_from(backbone: str | Path) -> HazeJudge:
+    weights = load_checkpoint(locate(backbone)).weights
+    with torch.random.fork_rng(devices=[]):
+        judge = HazeJudge()
+    try:
+        judge.start_from(weights)
+    except (KeyError, ValueError, RuntimeError) as error:
+        raise FileError(f"{backbone}: not the weights of timm's mobilenetv3_small_100") from error
+    return judge
 
 
 def _scale_on(network: nn.Module, size: int) -> float:

@@ -146,7 +146,8 @@ class Recipe(_Section):
     model: dict[str, Any] = {}
     init: Annotated[str | Path, AfterValidator(_weights)] | None = None
     inject_hog: Injection | None = None
-    branch: Literal["local", "detector", "colour"] | None = None
+    branch: Literal["local", "detector", "colour", "judge"] | None = None
+    backbone: Annotated[str | Path, AfterValidator(_weights)] | None = None
     losses: Annotated[dict[str, Amount], _checked_by(_check_losses)] = {"log_mse": 1.0}
     optimizer: OptimizerSettings = OptimizerSettings()
     stages: tuple[Stage, ...] = (Stage(),)
@@ -181,13 +182,21 @@ class Recipe(_Section):
             raise ValueError("reuse mirrors the pictures, which classes.mirror forbids")
         if self.branch and (self.scale > 1 or self.classes):
             raise ValueError("branch goes with neither scale nor [classes]")
-        if self.branch == "colour" and {stage.size for stage in self.stages} != {THUMBNAIL}:
-            raise ValueError(f"the colour branch sees thumbnails: give its stages size {THUMBNAIL}")
+        if self.backbone and self.branch != "judge":
+            raise ValueError('backbone is for branch = "judge"')
+        if self._sees_thumbnails and {stage.size for stage in self.stages} != {THUMBNAIL}:
+            raise ValueError(
+                f"the {self.branch} branch sees thumbnails: give its stages size {THUMBNAIL}"
+            )
         if self.branch and min(stage.size for stage in self.stages) < 16:
             raise ValueError("branch needs patches of at least 16 pixels")
         for name, task in self.tasks.items():
             self._check_task(f"tasks.{name}", task)
         return self
+
+    @property
+    def _sees_thumbnails(self) -> bool:
+        return self.branch in ("colour", "judge")
 
     def _check_task(self, place: str, task: TaskSettings) -> None:
         photos, pairs = self.data_of(task)
@@ -198,7 +207,7 @@ class Recipe(_Section):
             raise ValueError(f"{place} shrinks by {shrinks}, and must by {needed}: see scale")
         if Chain(task.afterwards).scale != 1:
             raise ValueError(f"{place}: downscale belongs in damage, and not in afterwards")
-        zoomed = task.zoom != (1, 1) and self.branch != "colour"
+        zoomed = task.zoom != (1, 1) and not self._sees_thumbnails
         if pairs and (zoomed or task.vivid or task.muted or task.drawn or task.latticed):
             raise ValueError(
                 f"{place}: zoom, vivid, muted, drawn and latticed are for photos, not pairs"

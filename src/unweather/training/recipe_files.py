@@ -120,12 +120,12 @@ def _parse(source: Source) -> Values:
 
 
 def _from_here(values: Values) -> Values:
-    places = ("photos", "pairs", "output", "init", "overlays", "data", "targets")
+    places = ("photos", "pairs", "output", "init", "backbone", "overlays", "data", "targets")
 
     def located(key: str, value: Any) -> Any:
         if isinstance(value, dict):
             return value if key == "model" else _from_here(value)
-        if key == "init" and is_named(value):
+        if key in ("init", "backbone") and is_named(value):
             return value
         is_place = key in places and isinstance(value, str | os.PathLike)
         return Path(os.path.expanduser(value)).absolute() if is_place else value

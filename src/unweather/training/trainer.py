@@ -83,8 +83,10 @@ def _hand_back(trained: nn.Module, given: nn.Module) -> None:
     if isinstance(trained, FcaNet) and isinstance(given, FcaNet):  # it may know other classes now
         given.config = trained.config
         given.classifier = trained.classifier.to(given.classifier.weight).requires_grad_()
-    if isinstance(trained, PriorNet) and isinstance(given, PriorNet) and not trained.surveyor:
-        given.drop_global_branch()
+    if isinstance(trained, PriorNet) and isinstance(given, PriorNet):
+        given.fit_judge(trained.state_dict())
+        if not trained.surveyor:
+            given.drop_global_branch()
     if describe_hog(trained) != describe_hog(given):
         attach_described(given, describe_hog(trained))
     given.load_state_dict(trained.state_dict())

@@ -27,6 +27,7 @@ _LEAST_TRANSMISSION = 0.12
 _MOST_STRETCH = 2.5  # beyond this, real fog turns into darkness and blocks
 _USUAL_BRIGHTNESS = 0.4
 _DIMMEST_CLEARED, _MOST_LIFT = 0.36, 2.0
+_FEATURELESS = (0.006, 0.01)  # the usual step between pixels, in fog alone and with a scene
 _DULL = (0.7, 0.8)  # the airlight below which a day is dull, and above which not
 
 
@@ -57,6 +58,22 @@ class Dehazing(NamedTuple):
             return clear
         lift = self.lift * gate
         return clear * (1 + lift) / (1 + lift * clear.clamp(0, 1))
+
+    def lit_as(self, thumbnail: Tensor) -> "Dehazing":
+        """A picture that is nearly all fog shows its own airlight, which is better than a guess.
+
+        Any other would turn that fog dark and give it a colour.
+        """
+        grey = thumbnail.mean(1, keepdim=True)
+        mean = partial(torch.mean, dim=(2, 3), keepdim=True)
+        steps = (grey[..., 1:, 1:] - grey[..., :-1, :-1]).abs()
+        # The root keeps a few strong edges, such as a caption's, from counting for much.
+        detail = mean((steps + 1e-6).sqrt()).square()
+        share = ((_FEATURELESS[1] - detail) / (_FEATURELESS[1] - _FEATURELESS[0])).clamp(0.0, 1.0)
+        above = grey - mean(grey)
+        brighter = (100 * (above - mean(above.abs()) * 0.8)).sigmoid()
+        own = mean(thumbnail * brighter) / mean(brighter)
+        return self._replace(airlight=self.airlight.lerp(own, share))
 
     def exposed_for(self, thumbnail: Tensor) -> "Dehazing":
         """A camera exposes for the fog, so the scene behind it is often too dark to look at.

@@ -28,6 +28,8 @@ class PriorNetConfig:
             network cannot be told what to fix.
         global_attention: What the colour network attends with, in turn.
         thresholds: The log-odds above which blur, rain, snow, haze and darkness are repaired.
+        haze_judge: The global branch has a second opinion on haze, which `load_weights` adds
+            or drops to fit a file.
     """
 
     widths: tuple[int, ...] = (48, 96, 128)
@@ -41,6 +43,7 @@ class PriorNetConfig:
     global_width: int = 0
     global_attention: tuple[str, ...] = ("histogram", "condensed", "frequency")
     thresholds: tuple[float, ...] = (0.0, 0.0, 0.0, 0.0, 0.0)
+    haze_judge: bool = False
 
     def __post_init__(self) -> None:
         per_level = (self.widths, self.encoder_blocks, self.decoder_blocks, self.windows)
@@ -55,6 +58,8 @@ class PriorNetConfig:
             raise ValueError(f"global_attention is made of {', '.join(ATTENTIONS)}")
         if len(self.thresholds) != len(DETECTED):
             raise ValueError(f"thresholds needs one entry for each of {', '.join(DETECTED)}")
+        if self.haze_judge and not self.global_width:
+            raise ValueError("haze_judge needs a global_width above 0")
         if any(window & (window - 1) for window in self.windows):
             raise ValueError("each window must be 0 or a power of two")
 

@@ -4,6 +4,7 @@ The U-Net never looks at the whole image, so tiles that overlap by its reach, an
 give the untiled result.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import cast
 
@@ -17,6 +18,7 @@ from unweather.fixes import LOCAL_FIXES, Fix, parse_fixes
 from unweather.layers import HogAttention, ResidualBlock
 from unweather.layers.parts import ChannelNorm, Conv3x3, Halving, is_hooked, linear
 from unweather.models.priornet.config import PriorNetConfig
+from unweather.models.priornet.judge import HazeJudge
 from unweather.models.priornet.survey import Surveyor, picker
 
 # Damage is small beside the picture. These bring the features and the correction to unit scale.
@@ -126,6 +128,7 @@ class PriorNet(nn.Module):
                 config.global_width, config.global_attention, config.thresholds
             )
             self.conditions.extend(torch.zeros(len(LOCAL_FIXES), 2 * w) for w in config.widths)
+            self.surveyor.judge = HazeJudge() if config.haze_judge else None
 
     def forward(self, image: Tensor, fix: Fix = None) -> Tensor:
         """`fix` names what may be repaired: by default, all but `dark`."""
@@ -139,8 +142,25 @@ class PriorNet(nn.Module):
 
     def drop_global_branch(self) -> None:
         """Leave the local branch alone, which then repairs all that it knows of."""
+        self.set_judge(None)
         self.config = replace(self.config, global_width=0, thresholds=PriorNetConfig.thresholds)
         self.surveyor, self.conditions = None, nn.ParameterList()
+
+    @property
+    def judge(self) -> HazeJudge | None:
+        return self.surveyor.judge if self.surveyor else None
+
+    def set_judge(self, judge: HazeJudge | None) -> None:
+        """Without a global branch, this does nothing."""
+        if self.surveyor is not None:
+            self.surveyor.judge = judge and judge.to(self.stem.weight).train(self.training)
+            self.config = replace(self.config, haze_judge=judge is not None)
+
+    def fit_judge(self, keys: Iterable[str]) -> None:
+        """Have a haze judge only if weights with those keys, which are to be loaded, have one."""
+        with torch.random.fork_rng(devices=[]):
+            wanted = any("surveyor.judge." in key for key in keys)
+            self.set_judge((self.judge or HazeJudge()) if wanted else None)
 
     def repair(self, image: Tensor, gates: Tensor | None = None) -> Tensor:
         """The local branch. `gates` (B, 5) say from 0 to 1 how far to make each local fix."""

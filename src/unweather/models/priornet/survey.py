@@ -12,6 +12,7 @@ from unweather import ops
 from unweather.fixes import COLOUR_FIXES, LOCAL_FIXES
 from unweather.models.priornet.colour import THUMBNAIL, Brightening, ColourNet, Dehazing, place_of
 from unweather.models.priornet.detector import FOUND_IN_SAMPLES, Detector
+from unweather.models.priornet.judge import HazeJudge
 
 Pick = Callable[[Tensor, Tensor], Tensor]
 """Gives those rows and columns of a picture, as (B, 3, rows, columns) in at least float32."""
@@ -26,6 +27,8 @@ _SHUT = 1e-3
 # Someone who names just one of them has seen it in the picture, which is evidence too.
 _WHEN_NAMED = 4.0
 _SHARPEST_SLACK = 4.0  # log-odds by which the sharpest samples may lag the mean
+_PLAINLY_CLEAR = -3.0  # log-odds of haze below which the judge is not asked
+_EACH_OPINION = 0.55
 _NIGHT = (0.22, 0.3)  # the mean brightness below which specks are stars, and above which not
 
 
@@ -96,6 +99,7 @@ class Surveyor(nn.Module):
         super().__init__()
         self.detector = Detector(width)
         self.colour = ColourNet(width, attention)
+        self.judge: HazeJudge | None = None
         self.thresholds = dict(zip(DETECTED, thresholds, strict=True))
 
     def forward(self, pick: Pick, height: int, width: int, fixes: Sequence[str]) -> Survey:
@@ -118,8 +122,10 @@ class Surveyor(nn.Module):
             thumbnail = replace(survey, height=THUMBNAIL, width=THUMBNAIL).recolour(thumbnail)
         if "haze" in fixes:
             reading = self.colour(thumbnail)
-            found["haze"] = self._gate("haze", reading.odds[:, 0] + lean)
-            survey = replace(survey, dehazing=reading.dehazing.exposed_for(thumbnail))
+            haze = self._haze_odds(thumbnail, reading.odds[:, 0])
+            found["haze"] = self._gate("haze", haze + lean)
+            dehazing = reading.dehazing.lit_as(thumbnail).exposed_for(thumbnail)
+            survey = replace(survey, dehazing=dehazing)
         return survey
 
     def sample_odds(self, pick: Pick, height: int, width: int) -> dict[str, Tensor]:
@@ -133,6 +139,16 @@ class Surveyor(nn.Module):
         # A sharp subject before a soft background is no blur, however small it is.
         sharpest = -(-odds[..., 0]).exp().mean(1).log()
         return means | {"blur": means["blur"].minimum(sharpest + _SHARPEST_SLACK)}
+
+    def _haze_odds(self, thumbnail: Tensor, by_colour: Tensor) -> Tensor:
+        """The two networks are wrong about different pictures."""
+        if self.judge is None:
+            return by_colour
+        doubted = by_colour > _PLAINLY_CLEAR
+        if ops.is_eager(thumbnail) and not doubted.any():
+            return by_colour
+        both = by_colour + ops.precise(self.judge(thumbnail))[:, 0]
+        return torch.where(doubted, _EACH_OPINION * both, by_colour)
 
     def _gate(self, name: str, odds: Tensor) -> Tensor:
         return (_STEEPNESS * (odds - self.thresholds[name])).sigmoid()
