@@ -6,7 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import safetensors.torch
+import torch
+
 from unweather.checkpoints import load_checkpoint
+from unweather.models.priornet import HazeJudge
 
 TINY = "{ widths = [16, 16], encoder_blocks = [1, 0], decoder_blocks = [0, 1], windows = [0, 4] }"
 RECIPE = f"""
@@ -56,3 +60,27 @@ def python(*arguments):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": ""}
     call = [sys.executable, *map(str, arguments)]
     return subprocess.run(call, capture_output=True, text=True, env=environment, timeout=300)
+
+
+def backbone_like_timms(path):
+    """Weights with the names and shapes of mobilenetv3_small_100."""
+    judge, tensors = HazeJudge(), {}
+
+    def add(layer, name, norm):
+        tensors[f"{name}.weight"] = layer.weight
+        for part in ("weight", "bias", "running_mean", "running_var"):
+            tensors[f"{norm}.{part}"] = torch.rand(layer.out_channels) + 0.5
+
+    add(judge.stem, "conv_stem", "bn1")
+    add(judge.widen, "blocks.5.0.conv", "blocks.5.0.bn1")
+    names = [f"blocks.{i}.{j}" for i, count in enumerate((1, 2, 3, 2, 3)) for j in range(count)]
+    for name, block in zip(names, judge.blocks, strict=True):
+        parts = {"pw": block.expand, "dw": block.filter, "pwl": block.project}
+        parts = parts if block.expand else {"dw": block.filter, "pw": block.project}
+        for number, (part, layer) in enumerate(parts.items(), 1):
+            add(layer, f"{name}.conv_{part}", f"{name}.bn{number}")
+        for part, index in (("reduce", 0), ("expand", 2)) if block.excite else ():
+            tensors[f"{name}.se.conv_{part}.weight"] = block.excite[index].weight[..., None, None]
+            tensors[f"{name}.se.conv_{part}.bias"] = block.excite[index].bias
+    safetensors.torch.save_file({key: value.detach() for key, value in tensors.items()}, path)
+    return tensors

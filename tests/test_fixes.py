@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import unweather
 from unweather import Restorer, UsageError
 from unweather.fixes import FIXES, parse_fixes
-from unweather.models.priornet.colour import Dehazing, place_of
 from unweather.models.priornet.survey import _points, _thumbnail, picker
+from unweather.models.priornet.transforms import Dehazing, place_of
 
 SMALL = {"widths": (8, 8, 8), "encoder_blocks": (0, 0, 0), "global_width": 8}
 
@@ -67,7 +67,7 @@ def test_the_judge_has_half_the_say_on_haze_unless_the_colours_are_plainly_clear
     assert surveyor._haze_odds(x, odds) is odds
     surveyor.judge = lambda x: torch.full((len(x), 1), 20.0 - by_colour)
     together, alone = (surveyor._haze_odds(x[:count], odds[:count])[0] for count in (2, 1))
-    assert together == alone == pytest.approx(by_colour if by_colour < -3 else 11)
+    assert together == alone == pytest.approx(by_colour if by_colour < -3 else 10)
 
 
 def test_loading_weights_adds_or_drops_the_judge_but_not_if_they_do_not_fit(tmp_path):
@@ -117,6 +117,26 @@ def test_fog_alone_keeps_its_colour_and_a_scene_its_guessed_airlight():
     torch.testing.assert_close(clear[..., :90, :], fog[..., :90, :], rtol=0, atol=1e-3)
     assert (clear[..., 0, 0] - clear[..., 105, 62]).min() > 0.3
     assert torch.equal(guess.lit_as(fog + torch.rand_like(fog) / 8).airlight, guess.airlight)
+
+
+def dehazed_view(sky, ground):
+    view = torch.tensor(sky).view(1, 3, 1, 1).repeat(1, 1, 128, 128)
+    view[..., 64:, :] = ground + torch.rand(64, 128) / 4
+    guess = Dehazing(torch.full((1, 2, 4, 4), -0.5), torch.full((1, 3, 1, 1), 0.9))
+    dehazing = guess.lit_as(view).exposed_for(view)
+    return dehazing(view, place_of(view, 0, 0, 128, 128), torch.ones(1))[0]
+
+
+def test_smog_gets_no_yellower_but_a_blue_sky_gets_bluer():
+    skies = [0.85, 0.82, 0.73], [0.73, 0.82, 0.85]
+    smog, blue = (dehazed_view(sky, 0.45)[:, 0, 0] for sky in skies)
+    assert smog[0] - smog[2] == pytest.approx(0.12, abs=0.005)
+    assert blue[2] - blue[0] > 0.17
+
+
+def test_a_bright_sky_does_not_excuse_a_black_ground():
+    # It would be 0.14. The curve is made for the mean, and so falls a little short of 0.2.
+    assert 0.17 < dehazed_view([0.9, 0.9, 0.9], 0.27)[:, 64:].mean() < 0.2
 
 
 def test_a_survey_sees_no_more_of_a_large_picture_than_of_a_small_one():

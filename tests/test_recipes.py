@@ -97,14 +97,17 @@ def test_named_recipes_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for folder in ("pairs", "low-light", "real-noise"):
         save_pairs(tmp_path / "data" / folder, [0])
-    for folder in ("photos", "scenes", "rain-layers"):
+    for folder in ("photos", "scenes", "rain-layers", "outdoors", "real-fog"):
         save(tmp_path / "data" / folder / "a.png", scene(0))
     for seed, folder in enumerate(("Urban100", "CBSD68"), 1):
         save(tmp_path / "data" / folder / "a.png", scene(seed))
     small = (
         {"model": {"name": f"{name}-small"}} if name in ("histoformer", "hogformer", "code") else {}
     )
-    stages = [{"size": 128 if load_recipe(name).branch == "colour" else 16, "batch": 11}]
+    if load_recipe(name).backbone:
+        backbone_like_timms("backbone.safetensors")
+        small = {"backbone": "backbone.safetensors"}
+    stages = [{"size": 128 if load_recipe(name).branch in ("colour", "judge") else 16, "batch": 11}]
     weights = train(load_recipe(name, steps=1, hold_out=0, workers=0, stages=stages, **small))
     assert weights == tmp_path / "runs" / name / "model.safetensors"
     assert weights.exists()

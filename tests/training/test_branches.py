@@ -1,9 +1,8 @@
 import pytest
-import safetensors.torch
 import torch
 import torch.nn.functional as F
 from helpers import randomised
-from runs import Stop, history, stop_at, weights
+from runs import Stop, backbone_like_timms, history, stop_at, weights
 
 import unweather
 from unweather import UsageError
@@ -42,30 +41,6 @@ def test_the_detector_can_learn_alone(recipe):
     before, after = build_problem(settings).network.state_dict(), weights(train(settings))
     moved = {key for key in before if not torch.equal(before[key], after[key])}
     assert moved == {key for key in before if key.startswith("surveyor.detector.")}
-
-
-def backbone_like_timms(path):
-    """Weights with the names and shapes of mobilenetv3_small_100."""
-    judge, tensors = HazeJudge(), {}
-
-    def add(layer, name, norm):
-        tensors[f"{name}.weight"] = layer.weight
-        for part in ("weight", "bias", "running_mean", "running_var"):
-            tensors[f"{norm}.{part}"] = torch.rand(layer.out_channels) + 0.5
-
-    add(judge.stem, "conv_stem", "bn1")
-    add(judge.widen, "blocks.5.0.conv", "blocks.5.0.bn1")
-    names = [f"blocks.{i}.{j}" for i, count in enumerate((1, 2, 3, 2, 3)) for j in range(count)]
-    for name, block in zip(names, judge.blocks, strict=True):
-        parts = {"pw": block.expand, "dw": block.filter, "pwl": block.project}
-        parts = parts if block.expand else {"dw": block.filter, "pw": block.project}
-        for number, (part, layer) in enumerate(parts.items(), 1):
-            add(layer, f"{name}.conv_{part}", f"{name}.bn{number}")
-        for part, index in (("reduce", 0), ("expand", 2)) if block.excite else ():
-            tensors[f"{name}.se.conv_{part}.weight"] = block.excite[index].weight[..., None, None]
-            tensors[f"{name}.se.conv_{part}.bias"] = block.excite[index].bias
-    safetensors.torch.save_file({key: value.detach() for key, value in tensors.items()}, path)
-    return tensors
 
 
 def test_a_judge_starts_from_its_backbone_learns_alone_and_resumes(recipe, tmp_path):

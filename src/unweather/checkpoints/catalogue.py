@@ -73,7 +73,7 @@ WEIGHTS = {
     "priornet": Weights(
         network="priornet",
         trained_for="noise, JPEG damage, blur, rain, snow or haze",
-        licence="MIT",
+        licence="MIT, Apache-2.0",
         location=Path(__file__).parents[1] / "weights" / "priornet.safetensors",
     ),
     "histoformer-real": Weights(

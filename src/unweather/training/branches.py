@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from unweather.errors import UsageError
 from unweather.fixes import COLOUR_FIXES, LOCAL_FIXES
 from unweather.models import PriorNet
-from unweather.models.priornet.colour import place_of
+from unweather.models.priornet.transforms import place_of
 
 
 class Branch(nn.Module, ABC):

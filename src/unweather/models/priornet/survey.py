@@ -10,9 +10,10 @@ from torch.utils._pytree import tree_map
 
 from unweather import ops
 from unweather.fixes import COLOUR_FIXES, LOCAL_FIXES
-from unweather.models.priornet.colour import THUMBNAIL, Brightening, ColourNet, Dehazing, place_of
+from unweather.models.priornet.colour import THUMBNAIL, ColourNet
 from unweather.models.priornet.detector import FOUND_IN_SAMPLES, Detector
 from unweather.models.priornet.judge import HazeJudge
+from unweather.models.priornet.transforms import Brightening, Dehazing, place_of
 
 Pick = Callable[[Tensor, Tensor], Tensor]
 """Gives those rows and columns of a picture, as (B, 3, rows, columns) in at least float32."""
@@ -28,7 +29,6 @@ _SHUT = 1e-3
 _WHEN_NAMED = 4.0
 _SHARPEST_SLACK = 4.0  # log-odds by which the sharpest samples may lag the mean
 _PLAINLY_CLEAR = -3.0  # log-odds of haze below which the judge is not asked
-_EACH_OPINION = 0.55
 _NIGHT = (0.22, 0.3)  # the mean brightness below which specks are stars, and above which not
 
 
@@ -148,7 +148,7 @@ class Surveyor(nn.Module):
         if ops.is_eager(thumbnail) and not doubted.any():
             return by_colour
         both = by_colour + ops.precise(self.judge(thumbnail))[:, 0]
-        return torch.where(doubted, _EACH_OPINION * both, by_colour)
+        return torch.where(doubted, both / 2, by_colour)
 
     def _gate(self, name: str, odds: Tensor) -> Tensor:
         return (_STEEPNESS * (odds - self.thresholds[name])).sigmoid()
