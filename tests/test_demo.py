@@ -73,7 +73,8 @@ def test_a_photo_is_restored_compared_and_downloaded_whole(server, restorer, tmp
 
         page.get_by_label("Clear").first.click()
         page.locator("input[type=file]").first.set_input_files(broken)
-        expect(page.get_by_text("truncated or damaged JPEG")).to_be_visible()
+        # At this speed, the run that clearing began may see the new file, and say so too.
+        expect(page.get_by_text("truncated or damaged JPEG").first).to_be_visible()
         page.screenshot(path=tmp_path / "broken.png")
         assert elsewhere == []
 

@@ -2,6 +2,7 @@ import pytest
 from helpers import save, save_pairs, scene
 from hypothesis import given
 from hypothesis import strategies as st
+from runs import backbone_like_timms
 
 from unweather import UsageError
 from unweather.training import Recipe, load_recipe, train
