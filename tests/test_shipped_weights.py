@@ -4,6 +4,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import skimage.data
+import torch
 from helpers import psnr
 
 import unweather
@@ -40,6 +41,14 @@ def test_noise_goes_beside_a_clean_bar_too(level, photo, restorer):
     noisy = damaged(photo, "noise:sigma=25")
     barred = np.pad(noisy, [(40, 40), (0, 0), (0, 0)], constant_values=level)
     assert psnr(restorer(barred)[40:-40], photo) > psnr(restorer(noisy), photo) - 0.4
+
+
+@pytest.mark.parametrize(("density", "least", "most"), [(0, -99, 0), (1.5, 3, 99)])
+def test_the_judge_tells_a_misty_photo_from_a_clear_one(density, least, most, photo):
+    clear = np.array(PIL.Image.fromarray(photo).resize((128, 128)))
+    image = damaged(clear, f"mist:density={density},overcast=0") if density else clear
+    odds = unweather.load_model().judge(torch.tensor(image / 255).permute(2, 0, 1)[None])
+    assert least < odds < most
 
 
 def test_a_night_photo_stays_dark_unless_asked(photo, restorer):
