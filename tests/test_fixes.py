@@ -123,7 +123,7 @@ def dehazed_view(sky, ground):
     view = torch.tensor(sky).view(1, 3, 1, 1).repeat(1, 1, 128, 128)
     view[..., 64:, :] = ground + torch.rand(64, 128) / 4
     guess = Dehazing(torch.full((1, 2, 4, 4), -0.5), torch.full((1, 3, 1, 1), 0.9))
-    dehazing = guess.lit_as(view).exposed_for(view)
+    dehazing = guess.fitted_to(view)
     return dehazing(view, place_of(view, 0, 0, 128, 128), torch.ones(1))[0]
 
 

@@ -77,11 +77,7 @@ class FrequencyAttention(nn.Module):
 
     def dct_filters(self) -> Tensor:
         """Each channel's basis function: (C, h, w)."""
-        down, across = (
-            ops.dct_basis(side, self.reduce.weight)[self.channel_frequencies[:, axis]]
-            for axis, side in enumerate(self.size)
-        )
-        return down[:, :, None] * across[:, None, :]
+        return _folded_filters(self.channel_frequencies, self.size, self.size, self.reduce.weight)
 
     def forward(self, x: Tensor) -> Tensor:
         layers = reduce, expand = self.reduce, self.expand

@@ -39,6 +39,7 @@ from unweather.ops.gradients import (
 from unweather.ops.kernels import (
     fast_kernels,
     int16_products,
+    is_captured,
     is_eager,
     is_recorded,
     is_watched,
@@ -92,6 +93,7 @@ __all__ = [
     "idct2",
     "in_bands",
     "int16_products",
+    "is_captured",
     "is_eager",
     "is_recorded",
     "is_watched",

@@ -5,14 +5,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from unweather.ops.kernels import is_recorded
+from unweather.ops.kernels import is_captured
 
 _BAND_PIXELS = 2**16
 
 
 def _band_rows(x: Tensor) -> int | None:
     """None where it is better taken whole."""
-    if torch.compiler.is_compiling() or is_recorded() or not x.is_cpu or x.dim() != 4:
+    if is_captured() or not x.is_cpu or x.dim() != 4:
         return None
     line = x.shape[0] * x.shape[3]
     return max(1, _BAND_PIXELS // line) if line * x.shape[2] >= 4 * _BAND_PIXELS else None

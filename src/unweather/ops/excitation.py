@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unweather.ops.kernels import needs_gradient, suit_kernels
+from unweather.ops.kernels import is_captured, needs_gradient, suit_kernels
 
 _KERNEL_FROM = 2**16  # values in the map
 _LEAST_AREA = 16
@@ -46,7 +46,7 @@ def _plain(x: Tensor, table: Tensor, choice: Tensor, reduce: Tensor, expand: Ten
 
 
 def _suits_kernel(x: Tensor, table: Tensor, choice: Tensor, reduce: Tensor, expand: Tensor) -> bool:
-    worth = not torch.compiler.is_compiling() and x.numel() >= _KERNEL_FROM
+    worth = not is_captured() and x.numel() >= _KERNEL_FROM
     suits = suit_kernels(x, table, reduce, expand, worth=worth, complete=True)
     if not (suits and x.dim() == 4 and x.is_contiguous()):
         return False

@@ -69,6 +69,11 @@ def is_recorded() -> bool:
     return torch._C._get_tracing_state() is not None
 
 
+def is_captured() -> bool:
+    """By a compiler, an exporter or a tracer, none of which gains from our shortcuts."""
+    return torch.compiler.is_compiling() or is_recorded()
+
+
 def may_overwrite() -> bool:
     """Whether a result that nobody else holds can be changed in place."""
     return not torch.is_grad_enabled() and not is_recorded()

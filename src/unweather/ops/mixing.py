@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from unweather.ops.kernels import is_recorded, may_overwrite, suit_kernels
+from unweather.ops.kernels import is_captured, may_overwrite, suit_kernels
 
 # Fewer scores than this do not repay loading a kernel.
 _KERNEL_FROM = 2**18
@@ -31,8 +31,7 @@ class Shaped(NamedTuple):
 
 
 def repays_kernel(scores: Sequence[int]) -> bool:
-    compiled = torch.compiler.is_compiling() or is_recorded()
-    return not compiled and math.prod(scores) >= _KERNEL_FROM
+    return not is_captured() and math.prod(scores) >= _KERNEL_FROM
 
 
 def mix_shapes(

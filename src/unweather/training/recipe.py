@@ -15,6 +15,7 @@ from unweather.errors import unknown_name
 from unweather.evaluation.protocols import choose_protocol
 from unweather.fixes import parse_fixes
 from unweather.models.priornet.colour import THUMBNAIL
+from unweather.training.branches import BRANCHES
 
 
 def _beside_recipe(path: Path, info: pydantic.ValidationInfo) -> Path:
@@ -196,7 +197,7 @@ class Recipe(_Section):
 
     @property
     def _sees_thumbnails(self) -> bool:
-        return self.branch in ("colour", "judge")
+        return self.branch is not None and BRANCHES[self.branch].whole
 
     def _check_task(self, place: str, task: TaskSettings) -> None:
         photos, pairs = self.data_of(task)

@@ -13,7 +13,7 @@ from unweather.fixes import COLOUR_FIXES, LOCAL_FIXES
 from unweather.models.priornet.colour import THUMBNAIL, ColourNet
 from unweather.models.priornet.detector import FOUND_IN_SAMPLES, Detector
 from unweather.models.priornet.judge import HazeJudge
-from unweather.models.priornet.transforms import Brightening, Dehazing, place_of
+from unweather.models.priornet.transforms import Brightening, Dehazing, place_of, ramp
 
 Pick = Callable[[Tensor, Tensor], Tensor]
 """Gives those rows and columns of a picture, as (B, 3, rows, columns) in at least float32."""
@@ -29,7 +29,7 @@ _SHUT = 1e-3
 _WHEN_NAMED = 4.0
 _SHARPEST_SLACK = 4.0  # log-odds by which the sharpest samples may lag the mean
 _PLAINLY_CLEAR = -3.0  # log-odds of haze below which the judge is not asked
-_NIGHT = (0.22, 0.3)  # the mean brightness below which specks are stars, and above which not
+_NIGHT = (0.3, 0.22)  # the mean brightness above which specks are no stars, and below which all
 
 
 @dataclass(frozen=True)
@@ -111,8 +111,7 @@ class Surveyor(nn.Module):
         if any(name in fixes for name in FOUND_IN_SAMPLES):
             odds = self.sample_odds(pick, height, width)
             if not lean:
-                night = (_NIGHT[1] - thumbnail.mean((1, 2, 3))) / (_NIGHT[1] - _NIGHT[0])
-                odds["snow"] = odds["snow"] - 16 * night.clamp(0, 1)
+                odds["snow"] = odds["snow"] - 16 * ramp(thumbnail.mean((1, 2, 3)), _NIGHT)
             found |= {name: self._gate(name, odds[name] + lean) for name in odds if name in fixes}
         survey = Survey(height, width, found)
         if "dark" in fixes:
@@ -124,8 +123,7 @@ class Surveyor(nn.Module):
             reading = self.colour(thumbnail)
             haze = self._haze_odds(thumbnail, reading.odds[:, 0])
             found["haze"] = self._gate("haze", haze + lean)
-            dehazing = reading.dehazing.lit_as(thumbnail).exposed_for(thumbnail)
-            survey = replace(survey, dehazing=dehazing)
+            survey = replace(survey, dehazing=reading.dehazing.fitted_to(thumbnail))
         return survey
 
     def sample_odds(self, pick: Pick, height: int, width: int) -> dict[str, Tensor]:
@@ -162,7 +160,7 @@ def picker(images: Tensor) -> Pick:
 
 
 def _thumbnail(pick: Pick, height: int, width: int) -> Tensor:
-    if torch.compiler.is_compiling() or ops.is_recorded() or max(height, width) > THUMBNAIL:
+    if ops.is_captured() or max(height, width) > THUMBNAIL:
         return F.avg_pool2d(pick(_points(height), _points(width)), _POINTS)
     # The same means, without repeating each pixel of a small picture many times.
     whole = pick(torch.arange(height), torch.arange(width))

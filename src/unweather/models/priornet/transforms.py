@@ -46,6 +46,10 @@ class Dehazing(NamedTuple):
         lift = self.lift * gate
         return clear * (1 + lift) / (1 + lift * clear.clamp(0, 1))
 
+    def fitted_to(self, thumbnail: Tensor) -> "Dehazing":
+        """With the rules that real haze needs, and that made-up haze does not teach."""
+        return self.lit_as(thumbnail).exposed_for(thumbnail)
+
     def lit_as(self, thumbnail: Tensor) -> "Dehazing":
         """Where a picture shows its own airlight, any other would darken the fog or colour it.
 
@@ -56,12 +60,12 @@ class Dehazing(NamedTuple):
         bright = (100 * (above - 0.8 * _mean(above.abs()))).sigmoid()
         # The root keeps a few strong edges, such as a caption's, from counting for much.
         roots = ((grey[..., 1:, 1:] - grey[..., :-1, :-1]).abs() + 1e-6).sqrt()
-        smooth = _ramp(F.avg_pool2d(roots, 5, 1, 2).square(), _FEATURELESS)
+        smooth = ramp(F.avg_pool2d(roots, 5, 1, 2).square(), _FEATURELESS)
         own = _mean(thumbnail, bright).to(self.airlight.dtype)
-        smoggy = _ramp(own[:, :2].amax(1, keepdim=True) - own[:, 2:], _SMOGGY)
-        smoggy = smoggy * _ramp(_mean(smooth * bright[..., 1:, 1:]), _OPEN_AIR)
+        smoggy = ramp(own[:, :2].amax(1, keepdim=True) - own[:, 2:], _SMOGGY)
+        smoggy = smoggy * ramp(_mean(smooth * bright[..., 1:, 1:]), _OPEN_AIR)
         tinted = own + (self.airlight - own).mean(1, keepdim=True)
-        foggy = _ramp(_mean(roots).square(), _FEATURELESS).to(own.dtype)
+        foggy = ramp(_mean(roots).square(), _FEATURELESS).to(own.dtype)
         return self._replace(airlight=self.airlight.lerp(tinted, smoggy).lerp(own, foggy))
 
     def exposed_for(self, thumbnail: Tensor) -> "Dehazing":
@@ -73,7 +77,7 @@ class Dehazing(NamedTuple):
         place = place_of(thumbnail, 0, 0, *thumbnail.shape[2:])
         clear = self(thumbnail, place, thumbnail.new_ones(())).clamp(0.01, 1.0)
         before, after = (each.mean(1, keepdim=True).to(clear.dtype) for each in (thumbnail, clear))
-        level, dull = _mean(before), _ramp(self.airlight.mean(1, keepdim=True), _DULL)
+        level, dull = _mean(before), ramp(self.airlight.mean(1, keepdim=True), _DULL)
         wanted = level.clamp(max=_DIMMEST_CLEARED).lerp(level.clamp(max=0.9), dull)
         shade = (30 * (level - before)).sigmoid()
         for_shade = _lift(_mean(after, shade), _mean(before, shade).clamp(max=_DIMMEST_SHADE))
@@ -104,6 +108,10 @@ def place_of(tile: Tensor, top: int, left: int, height: int, width: int) -> Plac
     return Place(down, across)
 
 
+def ramp(x: Tensor, ends: tuple[float, float]) -> Tensor:
+    return ((x - ends[0]) / (ends[1] - ends[0])).clamp(0.0, 1.0)
+
+
 def _spread(maps: Tensor, place: Place) -> Tensor:
     """Enlarged with Gaussian weights, which leave none of the creases that linear ones show."""
     cells = maps.shape[2]
@@ -118,10 +126,6 @@ def _spread(maps: Tensor, place: Place) -> Tensor:
 
 def _mean(x: Tensor, weights: Tensor | None = None) -> Tensor:
     return x.mean((2, 3), keepdim=True) if weights is None else _mean(x * weights) / _mean(weights)
-
-
-def _ramp(x: Tensor, ends: tuple[float, float]) -> Tensor:
-    return ((x - ends[0]) / (ends[1] - ends[0])).clamp(0.0, 1.0)
 
 
 def _lift(level: Tensor, wanted: Tensor) -> Tensor:
