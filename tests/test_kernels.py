@@ -176,7 +176,11 @@ def test_a_kernel_equals_the_plain_form_forward_and_backward(name, shape):
 
 
 @settings(max_examples=40)
-@given(*map(st.integers, (1, 1, 1), (5, 4, 35)), st.sampled_from([16, 64, 144]), st.randoms())
+@given(
+    *map(st.integers, (1, 1, 1), (5, 4, 35), strict=True),
+    st.sampled_from([16, 64, 144]),
+    st.randoms(),
+)
 @torch.no_grad()
 def test_attention_in_windows_equals_its_plain_form(windows, heads, depth, places, random):
     qkv = torch.randn(windows, places, 3 * heads * depth)
@@ -426,7 +430,7 @@ def test_large_maps_take_the_kernels_unasked_unless_something_watches():
 
 
 @settings(max_examples=25)
-@given(*map(st.integers, (1, 1, 4, 4, 1), (13, 150, 40, 40, 16)), st.booleans())
+@given(*map(st.integers, (1, 1, 4, 4, 1), (13, 150, 40, 40, 16), strict=True), st.booleans())
 def test_frequency_attention_equals_its_plain_form(batch, channels, rows, columns, by, learnable):
     layer = layers.FrequencyAttention(channels, reduction=by, learnable=learnable)
     x, upstream = torch.randn(2, batch, channels, rows, columns)

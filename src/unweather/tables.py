@@ -54,7 +54,9 @@ class Table(NamedTuple):
             return "\n".join([*parts, head, r"\hline", *body, r"\end{tabular}", "\\end{table}\n"])
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         specs = [f"{'<>'[number]}{width}" for number, width in zip(right, widths, strict=True)]
-        text = "".join("  ".join(map(format, line, specs)).rstrip() + "\n" for line in lines)
+        text = "".join(
+            "  ".join(map(format, line, specs, strict=True)).rstrip() + "\n" for line in lines
+        )
         return f"{text}{caption}\n"
 
     def _csv(self) -> str:

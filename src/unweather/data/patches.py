@@ -147,7 +147,7 @@ class PatchSource:
             given, clean = map(media.to_float, squares)
             if random.random() < task.grey or self.channels == 1:
                 given, clean = map(
-                    cutting.as_stored, map(cutting.as_grey, (given, clean)), pictures
+                    cutting.as_stored, map(cutting.as_grey, (given, clean)), pictures, strict=True
                 )
         else:
             styled = cutting.restyled(squares[0], task, self.channels, random)

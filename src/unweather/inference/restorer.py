@@ -5,7 +5,7 @@ import os
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import PIL.Image
 import torch
@@ -25,7 +25,6 @@ from unweather.models.priornet import Survey
 
 log = logging.getLogger(__name__)
 
-Image = TypeVar("Image", Pixels, PIL.Image.Image, Tensor)
 Model = str | os.PathLike[str] | nn.Module
 
 # Enough for tiles whose overlap costs little.
@@ -88,7 +87,9 @@ class Restorer:
         self.network.requires_grad_(False)
         self._new_runner = partial(Runner, self.network, contract, self.device, self.precision)
 
-    def __call__(self, image: Image, progress: Progress | None = None) -> Image:
+    def __call__[Image: (Pixels, PIL.Image.Image, Tensor)](
+        self, image: Image, progress: Progress | None = None
+    ) -> Image:
         """Restore NumPy (H, W[, C]), a PIL image or a tensor ([B,] C, H, W), to the same kind.
 
         Values are uint8, uint16, or float from 0 to 1. Two channels or four end in alpha.
@@ -141,7 +142,9 @@ def usual_precision(contract: Contract, device: torch.device) -> torch.dtype:
     return torch.float32 if contract.exact else hardware.choose_precision(device)
 
 
-def restore(image: Image, model: Model = "priornet", **options: Any) -> Image:
+def restore[Image: (Pixels, PIL.Image.Image, Tensor)](
+    image: Image, model: Model = "priornet", **options: Any
+) -> Image:
     """Restore one image. See `Restorer` for the options and the kinds of image."""
     if isinstance(model, str) and model in WEIGHTS:
         if options.get("fix") is not None:

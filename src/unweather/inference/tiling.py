@@ -21,7 +21,7 @@ class Span(NamedTuple):
     def within(self) -> slice:
         return slice(self.kept.start - self.given.start, self.kept.stop - self.given.start)
 
-    def scaled(self, scale: int) -> "Span":
+    def scaled(self, scale: int) -> Span:
         return Span(*(slice(part.start * scale, part.stop * scale) for part in self))
 
 

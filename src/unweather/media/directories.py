@@ -25,10 +25,10 @@ class Tag(NamedTuple):
 
     type: int
     data: bytes = b""
-    directory: "Directory | None" = None
+    directory: Directory | None = None
 
     @classmethod
-    def of(cls, type: int, *numbers: int) -> "Tag":
+    def of(cls, type: int, *numbers: int) -> Tag:
         return cls(type, np.array(numbers, f"<u{_SIZES[type][0]}").tobytes())
 
     def numbers(self) -> list[int]:
@@ -49,7 +49,7 @@ class _Layout(NamedTuple):
     offset: struct.Struct
 
     @classmethod
-    def of(cls, order: str, big: bool) -> "_Layout":
+    def of(cls, order: str, big: bool) -> _Layout:
         codes = ("Q", "HHQ8s", "Q") if big else ("H", "HHI4s", "I")
         return cls(*(struct.Struct(order + code) for code in codes))
 
@@ -94,7 +94,7 @@ def _read_directory(
         if code in _POINTERS.get(parent, ()):
             try:
                 inner = _read_directory(data, tag.numbers()[0] or len(data), order, layout, code)
-            except (struct.error, OverflowError):
+            except struct.error, OverflowError:
                 continue
             tag = Tag(LONG, b"", inner.tags)
         tags[code] = tag

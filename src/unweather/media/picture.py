@@ -60,7 +60,7 @@ class Page:
     def has_alpha(self) -> bool:
         return bool(self.pixels.shape[2] > self.colours) and not self.spare
 
-    def with_pixels(self, pixels: Pixels) -> "Page":
+    def with_pixels(self, pixels: Pixels) -> Page:
         return replace(self, pixels=pixels)
 
     def upright(self) -> Pixels:
@@ -70,7 +70,7 @@ class Page:
         across = -1 if self.orientation in (2, 3, 6, 7) else 1
         return pixels[::down, ::across]
 
-    def from_upright(self, pixels: Pixels) -> "Page":
+    def from_upright(self, pixels: Pixels) -> Page:
         """A page like this one, which is displayed as those pixels."""
         shape = pixels.swapaxes(0, 1).shape if self.orientation > 4 else pixels.shape
         page = self.with_pixels(np.empty(shape, pixels.dtype))

@@ -166,7 +166,7 @@ def _loaded_in() -> int | None:
         import unweather.ops._cpu.winograd  # noqa: F401
 
         numba.get_num_threads()
-    except (ImportError, RuntimeError):  # Numba lags behind NumPy, or has nowhere to cache
+    except ImportError, RuntimeError:  # Numba lags behind NumPy, or has nowhere to cache
         return None
     finally:
         torch.set_num_threads(threads)  # starting Numba's threads resets the count
@@ -182,6 +182,6 @@ def _triton_runs_on(device: torch.device) -> bool:
         import triton
 
         triton.runtime.driver.active.get_current_target()
-    except (ImportError, OSError, RuntimeError, subprocess.CalledProcessError):
+    except ImportError, OSError, RuntimeError, subprocess.CalledProcessError:
         return False  # it builds its launchers with a C compiler and Python's headers
     return True

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,6 @@ from unweather.degradations import generator_for
 from unweather.errors import UnweatherError, UsageError, some_of
 from unweather.training.recipe import Recipe
 
-Item = TypeVar("Item")
 Batch = tuple[Tensor, ...]
 Run = Callable[..., Any]
 """Calls the pupil, in the run's precision."""
@@ -48,7 +47,7 @@ def open_library(recipe: Recipe, paths: Sequence[Path]) -> Library:
     return library
 
 
-def split(
+def split[Item](
     items: Sequence[Item], subjects: Sequence[str], count: int
 ) -> tuple[list[Item], list[Item]]:
     """Those to train on, and those of `count` subjects that are held out, whatever the seed."""

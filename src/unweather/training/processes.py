@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -12,8 +12,6 @@ from torch import Tensor, nn
 
 from unweather import hardware
 from unweather.errors import UnweatherError
-
-Result = TypeVar("Result")
 
 # The others wait while the first one validates.
 _PATIENCE = timedelta(hours=2)
@@ -42,7 +40,7 @@ class Processes(NamedTuple):
             return network
         return nn.parallel.DistributedDataParallel(network, find_unused_parameters=True)
 
-    def from_first(self, work: Callable[[], Result]) -> Result:
+    def from_first[Result](self, work: Callable[[], Result]) -> Result:
         """The first does it, and all get its result or its error. No disk need be shared."""
         if self.size == 1:
             return work()

@@ -2,18 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
-
-Result = TypeVar("Result")
 
 # cuDNN chooses its kernels, and optimizers make their state, in the first calls.
 _PLAIN_CALLS = 3
 
 
-class Replay(Generic[Result]):
+class Replay[Result]:
     """`work` must run the same kernels whenever its inputs have the same shapes, and never wait for
     the GPU. What it returns is written over by the next call.
     """

@@ -54,7 +54,7 @@ def without_previews(segment: bytes, at: int, file: bytes, end: int) -> tuple[by
             else:
                 entries.append((kind, size, start, 0))
         return _with_entries(segment, index, entries) if entries[1:] else None, trailer
-    except (struct.error, KeyError, ValueError):
+    except struct.error, KeyError, ValueError:
         return None, trailer
 
 

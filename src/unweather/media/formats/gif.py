@@ -51,7 +51,7 @@ def encode(picture: Picture) -> bytes:
     parts.append(picture.pages[0].native.get("extensions", b""))
     # GIF counts in hundredths of a second. Rounding the running total keeps the animation's length.
     ends = np.cumsum([0, *(page.duration or 0 for page in picture.pages)]).round(-1)
-    return b"".join([*parts, *map(_encode_frame, picture.pages, np.diff(ends)), b";"])
+    return b"".join([*parts, *map(_encode_frame, picture.pages, np.diff(ends), strict=True), b";"])
 
 
 def _encode_frame(page: Page, duration: float) -> bytes:

@@ -84,5 +84,5 @@ _TAGS = (*COLOUR_TAGS, "pts", "duration")
 def _view(frame: av.VideoFrame, index: int) -> Pixels:
     plane, kind = frame.planes[index], "<u2" if frame.format.components[0].bits > 8 else "u1"
     count = plane.height * plane.line_size // np.dtype(kind).itemsize
-    rows: Pixels = np.frombuffer(plane, kind, count)  # type: ignore[call-overload]
+    rows: Pixels = np.frombuffer(plane, kind, count)
     return rows.reshape(plane.height, -1)[:, : plane.width]

@@ -60,7 +60,7 @@ class Track:
         if matrix := self.side_data.get("DISPLAYMATRIX"):
             self.written.set_display_matrix(np.frombuffer(matrix, np.int32).tolist())
 
-    def recode(self, packet: "av.Packet[VideoStream]") -> "Iterator[av.Packet[VideoStream]]":
+    def recode(self, packet: av.Packet[VideoStream]) -> Iterator[av.Packet[VideoStream]]:
         if self.stream.container.format.name == "avi" and packet.dts is not None:
             self.slots.append(packet.dts)
         try:
@@ -85,7 +85,7 @@ class Track:
             self.durations[result.pts] = result.duration
             yield from self.encode(result)
 
-    def encode(self, frame: av.VideoFrame | None) -> "Iterator[av.Packet[VideoStream]]":
+    def encode(self, frame: av.VideoFrame | None) -> Iterator[av.Packet[VideoStream]]:
         """With None, what the encoder still holds. Not every encoder passes durations on."""
         for packet in self.written.encode(frame):
             packet.duration = self.durations.pop(packet.pts, packet.duration)

@@ -63,7 +63,7 @@ class Survey:
         shut = torch.zeros_like(next(iter(self.found.values())))
         return torch.stack([self.found.get(name, shut) for name in LOCAL_FIXES], 1)
 
-    def at(self, top: int, left: int) -> "Survey":
+    def at(self, top: int, left: int) -> Survey:
         return replace(self, top=top, left=left)
 
     def recolour(self, tile: Tensor) -> Tensor:
@@ -76,7 +76,7 @@ class Survey:
                 tile = changed.clamp(tile.clamp(max=0), tile.clamp(min=1)).to(tile.dtype)
         return tile
 
-    def toward(self, other: "Survey", share: float) -> "Survey":
+    def toward(self, other: Survey, share: float) -> Survey:
         """That share of the way to the survey of another frame."""
         ours, theirs = ((each.found, each.brightening, each.dehazing) for each in (self, other))
         found, brightening, dehazing = tree_map(
@@ -84,11 +84,11 @@ class Survey:
         )
         return replace(self, found=found, brightening=brightening, dehazing=dehazing)
 
-    def coloured_as(self, other: "Survey") -> "Survey":
+    def coloured_as(self, other: Survey) -> Survey:
         gates = {name: gate for name, gate in other.found.items() if name in COLOUR_FIXES}
         return replace(other, found=self.found | gates)
 
-    def without_shut_gates(self) -> "Survey":
+    def without_shut_gates(self) -> Survey:
         """What was not found then costs no time, and changes no bit."""
         found = {name: gate for name, gate in self.found.items() if gate.max() > _SHUT}
         return replace(self, found=found)

@@ -46,11 +46,11 @@ class Dehazing(NamedTuple):
         lift = self.lift * gate
         return clear * (1 + lift) / (1 + lift * clear.clamp(0, 1))
 
-    def fitted_to(self, thumbnail: Tensor) -> "Dehazing":
+    def fitted_to(self, thumbnail: Tensor) -> Dehazing:
         """With the rules that real haze needs, and that made-up haze does not teach."""
         return self.lit_as(thumbnail).exposed_for(thumbnail)
 
-    def lit_as(self, thumbnail: Tensor) -> "Dehazing":
+    def lit_as(self, thumbnail: Tensor) -> Dehazing:
         """Where a picture shows its own airlight, any other would darken the fog or colour it.
 
         One that is nearly all fog does. A yellow or green sky shows at least its tint.
@@ -68,7 +68,7 @@ class Dehazing(NamedTuple):
         foggy = ramp(_mean(roots).square(), _FEATURELESS).to(own.dtype)
         return self._replace(airlight=self.airlight.lerp(tinted, smoggy).lerp(own, foggy))
 
-    def exposed_for(self, thumbnail: Tensor) -> "Dehazing":
+    def exposed_for(self, thumbnail: Tensor) -> Dehazing:
         """A camera exposes for the fog, so the scene behind it is often too dark to look at.
 
         A picture keeps a least brightness, and so does its darker half, however bright the sky.

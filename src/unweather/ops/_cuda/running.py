@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-Block: TypeAlias = tl.tensor
+Block: TypeAlias = tl.tensor  # noqa: UP040 (Triton must see the class itself)
 """In a kernel: a number or a pointer, a block of either, or a tuple of those."""
 
 
