@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import threading
+import zipfile
 from dataclasses import replace
 
 import huggingface_hub.constants
@@ -20,7 +21,7 @@ from helpers import FILES
 
 import unweather
 from unweather import FileError
-from unweather.checkpoints import WEIGHTS
+from unweather.checkpoints import WEIGHTS, reading
 from unweather.models import PRESETS, contract_of
 from unweather.models.cost import multiply_adds, parameter_count
 from unweather.models.overview import OVERVIEW
@@ -138,10 +139,25 @@ def test_nothing_in_a_file_is_run(archive, weights, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_file_from_before_archives_keeps_every_value_or_is_refused(tmp_path):
+    path, whole = tmp_path / "a.pth", torch.rand(4, 6)
+    tensors = {"whole": whole, "part": whole[1:, ::2].T, "none": torch.ones(0, 3)}
+    tensors |= {str(kind): torch.tensor(3, dtype=kind) for kind in (torch.long, torch.bfloat16)}
+    content = {"state_dict": tensors, "folder": tmp_path}
+    torch.save(content, path, _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(reading.read(path).tensors, tensors, rtol=0, atol=0)
+    data = path.read_bytes()
+    for length in range(len(data) - 1, 0, -7):
+        path.write_bytes(data[:length])
+        with pytest.raises(FileError, match="truncated"):
+            reading.read(path)
+
+
 def test_torchscript_is_not_opened(tmp_path, monkeypatch):
-    torch.jit.trace(torch.nn.ReLU(), torch.ones(1)).save(tmp_path / "a.pt")
-    monkeypatch.setattr(torch.jit, "load", lambda *_, **__: pytest.fail("it was opened"))
+    torch.save({}, tmp_path / "a.pt")
+    with zipfile.ZipFile(tmp_path / "a.pt", "a") as archive:
+        archive.writestr("a/constants.pkl", b"")  # by which PyTorch knows it
+    monkeypatch.setattr(torch, "load", lambda *_, **__: pytest.fail("it was opened"))
     with pytest.raises(FileError, match="other than plain weights"):
         unweather.load_model(tmp_path / "a.pt")
 

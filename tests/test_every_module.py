@@ -160,6 +160,7 @@ def test_a_pruned_layer_trains(name):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["HistogramAttention", "HogSortedAttention"])
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="newer PyTorch has no tracer")
 def test_a_trace_serves_other_sizes(name):
     module, image = make(name)
     x = image(1, 11, 13)

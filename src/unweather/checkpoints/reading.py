@@ -7,6 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
 import safetensors
 import torch
 from torch import Tensor
@@ -36,8 +37,7 @@ def read(path: Path) -> Contents:
         if head.startswith(b"PK\3\4"):
             return Contents(_unwrap(_read_archive(path)), {})
         if head.startswith(b"\x80"):  # from before PyTorch 1.6
-            with path.open("rb") as file:
-                return Contents(_unwrap(torch.load(file, "cpu", weights_only=True)), {})
+            return Contents(_unwrap(_read_pickles(path)), {})
     except Exception as error:  # unpickling damaged bytes can raise anything
         cause = "it is truncated or damaged, or holds something other than plain weights"
         raise FileError(f"{path}: {cause}; get the file of weights again") from error
@@ -70,6 +70,7 @@ class _TensorsOnly(pickle.Unpickler):
         # New objects each time, because a pickle can set attributes on what it is handed.
         return {
             ("collections", "OrderedDict"): OrderedDict,
+            ("torch._utils", "_rebuild_tensor"): lambda *parts: _rebuild_tensor(*parts),
             ("torch._utils", "_rebuild_tensor_v2"): lambda *parts: _rebuild_tensor(*parts),
             ("torch._utils", "_rebuild_parameter"): lambda tensor, *_: tensor,
         }.get((module, name)) or type("Inert", (_Inert,), {})
@@ -87,6 +88,37 @@ def _read_archive(path: Path) -> Any:
     vars(unpickling).update(Unpickler=_TensorsOnly)
     with path.open("rb") as file:  # given a path, torch.load would go by its suffix
         return torch.load(file, map_location="cpu", pickle_module=unpickling, weights_only=False)
+
+
+def _read_pickles(path: Path) -> Any:
+    """Five pickles, and then each storage's bytes. Newer PyTorch has no safe way to read these."""
+    storages: dict[str, Tensor] = {}
+
+    class WithStorages(_TensorsOnly):
+        def find_class(self, module: str, name: str) -> Any:
+            if module.startswith("torch") and name.endswith("Storage"):
+                return torch.serialization.StorageType(name).dtype
+            return super().find_class(module, name)
+
+        def persistent_load(self, saved: Any) -> Any:
+            _, dtype, key, _, count, view = saved
+            if view is not None:
+                raise ValueError("a part of a storage")
+            # NumPy's memory cannot be enlarged by a tensor that claims more.
+            storages.setdefault(key, torch.from_numpy(np.zeros(count * dtype.itemsize, np.uint8)))
+            untyped = storages[key].untyped_storage()
+            return torch.TypedStorage(wrap_storage=untyped, dtype=dtype, _internal=True)
+
+    with path.open("rb") as file:
+        *_, content, keys = [WithStorages(file, encoding="utf-8").load() for _ in range(5)]
+        for key in keys:
+            file.read(8)  # the count, again
+            values = storages.pop(key).numpy()
+            if file.readinto(values.data) != len(values):
+                raise EOFError
+    if storages:
+        raise ValueError("a storage has no values")
+    return content
 
 
 def _unwrap(content: Any) -> Tensors:

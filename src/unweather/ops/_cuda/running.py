@@ -24,7 +24,7 @@ def launch(compiled: Any, programs: int, out: Tensor, *arguments: Any, **constan
     """The kernel gets its tensors contiguous, and writes the first, which must be so already."""
     given = (each.contiguous() if isinstance(each, Tensor) else each for each in arguments)
     with torch.cuda.device(out.get_device()):
-        compiled[programs,](out, *given, num_warps=8, **constants)
+        compiled[programs,](out, *given, num_warps=8, enable_fp_fusion=True, **constants)
     return out
 
 

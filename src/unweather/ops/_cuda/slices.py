@@ -14,7 +14,8 @@ _LOG2_E = tl.constexpr(1.4426950408889634)
 
 
 def over_channels(x: Tensor, *slicing: Tensor) -> Tensor:
-    return _launch(_over_channels, 1, x, *slicing)
+    # Reading ahead would take more shared memory than smaller cards have.
+    return _launch(_over_channels, 1, x, *slicing, num_stages=1)
 
 
 def over_positions(x: Tensor, *slicing: Tensor) -> Tensor:
@@ -22,13 +23,14 @@ def over_positions(x: Tensor, *slicing: Tensor) -> Tensor:
     return _launch(_over_positions, blocks(x.shape[3], _QUERIES.value), x, *slicing)
 
 
-def _launch(compiled: Any, parts: int, x: Tensor, *slicing: Tensor) -> Tensor:
+def _launch(compiled: Any, parts: int, x: Tensor, *slicing: Tensor, **options: int) -> Tensor:
     (batch, groups, depth, count), (gains, offsets, temperature, fuse, bias) = x.shape, slicing
     # As the layers store them, so that nothing is copied.
     stored = gains.permute(2, 3, 0, 1), offsets.permute(2, 3, 0, 1), fuse.permute(1, 2, 0)
     arguments = x, *stored, bias, temperature, groups, len(temperature), depth, count
     rows = max(16, triton.next_power_of_2(depth))
-    return launch(compiled, batch * groups * parts, x.new_empty(x.shape), *arguments, rows=rows)
+    out = x.new_empty(x.shape)
+    return launch(compiled, batch * groups * parts, out, *arguments, rows=rows, **options)
 
 
 @triton.jit
