@@ -1,126 +1,17 @@
 """What only a GPU can show. With one present, the other tests run on it too."""
 
-import math
-
 import pytest
 import torch
 from helpers import noisy, psnr, randomised, save, scene
 from hosts import HOSTS, output_of
-from hypothesis import given, settings
 from runs import history, weights
 from test_every_module import everything, make
-from test_kernels import CASES, MAPS, slices
 
 import unweather
-from unweather import inject, layers, ops
+from unweather import inject, layers
 from unweather.training import Recipe, replay, train
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-
-ROUNDED = ("pointwise", "add_pointwise", "gate_scales", "gate_pairs", "positions")
-EXACT = ("depthwise", "norm", "cosines", "votes", "direction")
-KERNELS = {name: CASES[name] for name in ROUNDED + EXACT} | {
-    "channels": (
-        lambda x, *parts: slices(ops.attend_over_channels, x.flatten(2)[:, None], *parts),
-        CASES["positions"][1],
-    )
-}
-
-
-@pytest.fixture
-def launches(monkeypatch):
-    """Lets the kernels run as by default, and lists whether each launch had to compile."""
-    seen, triton = [], pytest.importorskip("triton")
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
-    monkeypatch.setattr(
-        triton.knobs.runtime, "jit_post_compile_hook", lambda **_: seen.append("compiled")
-    )
-    monkeypatch.setattr(triton.knobs.runtime, "launch_enter_hook", lambda _: seen.append("ran"))
-    return seen
-
-
-def on_cuda(name, shape, dtype=torch.float32):
-    return [torch.randn(each).to("cuda", dtype) for each in (shape, *KERNELS[name][1](*shape))]
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("name", KERNELS)
-def test_a_kernel_equals_the_plain_form(name, dtype, launches):
-    share = 3e-2 if dtype == torch.bfloat16 else 5e-3 if name in ROUNDED else 3e-5
-
-    @settings(max_examples=10)
-    @given(MAPS)
-    def check(shape):
-        op, arguments = KERNELS[name][0], on_cuda(name, shape, dtype)
-        launches.clear()
-        with ops.fast_kernels():
-            ours, wanted = op(*arguments), op(*(each.double() for each in arguments))
-        assert "ran" in launches
-        assert ours.shape == wanted.shape
-        assert (ours - wanted).norm() <= share * (wanted.norm() + wanted.numel() ** 0.5)
-
-    check()
-
-
-@pytest.mark.parametrize("name", KERNELS)
-def test_a_kernel_passes_nan_on_and_leaves_bad_shapes_to_pytorch(name, launches):
-    op, (x, *others) = KERNELS[name][0], on_cuda(name, (1, 4, 9, 9))
-    x[:, :, 4, 4] = math.nan
-    with ops.fast_kernels():
-        assert op(x, *others).isnan().any()
-        if others:
-            with pytest.raises((RuntimeError, ValueError)):
-                op(torch.randn(2, 6, 11, 11).cuda(), *others)
-
-
-def test_gradients_along_the_axes_and_none_at_all_vote_as_in_pytorch(launches):
-    x = torch.randint(2, (1, 3, 12, 12)).repeat_interleave(3, 2).repeat_interleave(3, 3).float()
-    for op in (KERNELS["votes"][0], ops.weighted_direction):
-        with ops.fast_kernels():
-            torch.testing.assert_close(op(x.cuda()).cpu(), op(x.double()).float())
-
-
-@pytest.mark.parametrize("scale", [1e-20, 30, 1e6])
-@pytest.mark.parametrize("name", ["gate_scales", "gate_pairs", "positions", "channels"])
-def test_gates_and_attention_hold_at_extremes(name, scale, launches):
-    op, (x, *others) = KERNELS[name][0], on_cuda(name, (1, 4, 9, 9))
-    with ops.fast_kernels():
-        ours, wanted = op(x * scale, *others), op(*(t.double() for t in (x * scale, *others)))
-    assert (ours - wanted).norm() <= 1e-2 * wanted.norm() + 1e-5
-
-
-@pytest.mark.parametrize("name", ["histoformer-small", "hogformer-small", "code-small"])
-def test_a_network_gives_the_same_picture_and_a_new_size_compiles_nothing(name, launches):
-    network = randomised(unweather.create_model(name), 0.01).cuda().requires_grad_(False)
-    x = torch.rand(2, 3, 8, 16).cuda()
-    with ops.fast_kernels():
-        fast = network(x)
-        launches.clear()
-        network(torch.rand(1, 3, 131, 77).cuda())
-    assert set(launches) == {"ran"}
-    assert psnr(fast.cpu(), network.double()(x.double()).float().cpu()) > 55
-
-
-def test_large_maps_take_the_kernels_unasked_unless_something_watches(launches):
-    layer, x = layers.GatedFeedForward(8).cuda(), torch.rand(1, 8, 128, 128).cuda()
-    assert layer(x).requires_grad
-    with torch.no_grad():
-        torch.vmap(layer)(x[None])
-        with torch.autocast("cuda"):
-            layer(x)
-        with ops.fast_kernels(False):
-            layer(x)
-        assert not launches
-        layer(x)
-    assert launches
-
-
-def test_without_tf32_no_product_is_rounded():
-    for name in ("pointwise", "positions"):
-        op, arguments = KERNELS[name][0], on_cuda(name, (2, 13, 33, 17))
-        with ops.fast_kernels():
-            ours, wanted = op(*arguments), op(*(each.double() for each in arguments))
-        assert (ours - wanted).norm() <= 3e-5 * wanted.norm()
 
 
 @everything

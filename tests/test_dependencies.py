@@ -12,8 +12,8 @@ from runs import python
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-# Modules that have another name than what installs them. PyTorch's CUDA builds pin their Triton.
-BROUGHT_BY = {"PIL": "pillow", "llvmlite": "numba", "starlette": "gradio", "triton": "torch"}
+# Modules that have another name than what installs them.
+BROUGHT_BY = {"PIL": "pillow", "llvmlite": "numba", "starlette": "gradio"}
 
 
 def names(requirements):

@@ -116,21 +116,11 @@ def _pooling(side: int, length: int, like: Tensor) -> Tensor:
     return weights / weights.sum(1, keepdim=True)
 
 
-def _folded_basis(side: int, length: int, device: torch.device, dtype: torch.dtype) -> Tensor:
-    like = torch.empty(0, device=device, dtype=dtype)
-    return ops.dct_basis(side, like) @ _pooling(side, length, like)
-
-
 def _folded_filters(
     frequencies: Tensor, size: tuple[int, int], lengths: Sequence[int], like: Tensor
 ) -> Tensor:
-    # On a GPU the frequencies cannot be read without a wait, so all of them are kept.
-    keeps = like.is_cuda and not (
-        ops.is_captured() or ops.is_watched(like) or torch.cuda.is_current_stream_capturing()
-    )
-    fold = _kept_basis if keeps else _folded_basis
     down, across = (
-        fold(side, length, like.device, like.dtype)[frequencies[:, axis]]
+        (ops.dct_basis(side, like) @ _pooling(side, length, like))[frequencies[:, axis]]
         for axis, (side, length) in enumerate(zip(size, lengths, strict=True))
     )
     return down[:, :, None] * across[:, None]
@@ -147,7 +137,6 @@ def _shared_filters(
 
 # Outside inference mode, or training could not use what inference had left here.
 _kept_filters = lru_cache(maxsize=32)(torch.inference_mode(False)(_shared_filters))
-_kept_basis = lru_cache(maxsize=32)(torch.inference_mode(False)(_folded_basis))
 
 
 def _pairs(frequencies: Frequencies) -> Sequence[tuple[int, int]]:

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unweather.ops.kernels import may_overwrite, suit_kernels, suit_triton
+from unweather.ops.kernels import may_overwrite, suit_kernels
 from unweather.ops.precision import precise
 
 LEAST_SQUARE = 1e-24
@@ -31,19 +31,13 @@ class Norm(NamedTuple):
             gain = ones if self.gain is None else self.gain
             offset = 0 * ones if self.offset is None else self.offset
             return norms.normalised(x, torch.stack([gain, offset]), self.epsilon)
-        if suit_triton(x, self.gain, self.offset) and self._fits(x) and x.is_contiguous():
-            from unweather.ops._cuda.channels import normalised
-
-            return normalised(x, *self[1:])
         last = x.permute(0, 2, 3, 1)
         return F.layer_norm(last, (self.channels,), *self[1:]).permute(0, 3, 1, 2)
 
     def suits_kernels(self, x: Tensor, trains: bool = False) -> bool:
-        return suit_kernels(x, self.gain, self.offset, trains=trains) and self._fits(x)
-
-    def _fits(self, x: Tensor) -> bool:
         return (
-            x.dim() == 4
+            suit_kernels(x, self.gain, self.offset, trains=trains)
+            and x.dim() == 4
             and x.shape[1] == self.channels
             and all(part is None or part.shape == x.shape[1:2] for part in (self.gain, self.offset))
         )
@@ -65,10 +59,6 @@ def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
         mixed = products.mixed(weight.flatten(1)[None], x.flatten(2), bias)
         return mixed.view(len(x), -1, *x.shape[2:])
-    if _suits_triton(x, weight, bias):
-        from unweather.ops._cuda import channels
-
-        return channels.mixed(x, weight, bias)
     return F.conv2d(x, weight, bias)
 
 
@@ -89,19 +79,7 @@ def add_pointwise(onto: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) 
         from unweather.ops._cpu import products
 
         return products.mix(weight.flatten(1)[None], x.flatten(2), bias, onto=onto).view(onto.shape)
-    if _suits_triton(x, weight, bias, onto) and fits:
-        from unweather.ops._cuda import channels
-
-        return channels.mixed(x, weight, bias, onto)
     return onto + pointwise(x, weight, bias)
-
-
-def _suits_triton(x: Tensor, weight: Tensor, bias: Tensor | None, *more: Tensor) -> bool:
-    return (
-        suit_triton(x, weight, bias, *more, rounds=True)
-        and x.dim() == 4
-        and fits_pointwise(x.shape[1], weight, bias)
-    )
 
 
 def _suits_inference(x: Tensor, weight: Tensor, bias: Tensor | None, *more: Tensor) -> bool:
@@ -146,15 +124,10 @@ def cosines(a: Tensor, b: Tensor | None = None) -> Tensor:
         from unweather.ops._cpu.comparing import gram
 
         return as_cosines(*gram(a, None))
-    fits = a.dim() == b.dim() == 3 and a.shape[::2] == b.shape[::2]
-    if suit_kernels(a, b) and fits:
+    if suit_kernels(a, b) and a.dim() == b.dim() == 3 and a.shape[::2] == b.shape[::2]:
         from unweather.ops._cpu import products
 
         return as_cosines(*products.compared(a, b))
-    if suit_triton(a, b) and fits:
-        from unweather.ops._cuda.channels import compared
-
-        return as_cosines(*compared(a, b)).to(a.dtype)
     return unit_length(a, -1) @ unit_length(b, -1).mT
 
 

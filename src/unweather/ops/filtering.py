@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from unweather.ops.channels import Affine, Norm, as_cosines, cosines, fits_pointwise, pointwise
-from unweather.ops.kernels import in_int16, suit_kernels, suit_triton
+from unweather.ops.kernels import in_int16, suit_kernels
 
 Pair = tuple[Tensor, ...]
 
@@ -32,10 +32,6 @@ def depthwise(x: Tensor, taps: Tensor, bias: Tensor | None = None) -> Tensor:
         from unweather.ops._cpu.depthwise import filtered
 
         return filtered(x, taps)
-    if fits and bias is None and suit_triton(x, taps):
-        from unweather.ops._cuda import filters
-
-        return filters.filtered(x, taps)
     return F.conv2d(x, taps, bias, padding=size // 2, groups=len(taps))
 
 
@@ -147,10 +143,6 @@ def _gated_scales(x: Tensor, dense: Tensor, dilated: Tensor) -> Tensor:
             [F.pad(dense.flatten(1), (0, 1)), F.pad(dilated.flatten(1), (0, 17))], 1
         )
         return gates.gated(x, table)
-    if suit_triton(x, dense, dilated) and (*x.shape[1:-2], dense.shape, dilated.shape) == shapes:
-        from unweather.ops._cuda.filters import gated_scales
-
-        return gated_scales(x, dense, dilated)
     a, b = x.chunk(2, 1)
     # On the unshuffled map, the dilated filter is a plain one.
     gate = F.mish(depthwise(b, dilated.repeat_interleave(4, 0)))
@@ -190,11 +182,6 @@ def _gated_pairs(x: Tensor, taps: Tensor, biases: Tensor) -> Tensor:
         from unweather.ops._cpu import gates
 
         return gates.gated(x, _with_biases(taps, biases))
-    if suit_triton(x, taps, biases) and x.dim() == 4:
-        from unweather.ops._cuda.filters import gated_pairs
-
-        if (taps.shape, biases.shape) == ((2 * x.shape[1], 1, 7, 7), (2 * x.shape[1],)):
-            return gated_pairs(x, taps, biases)
     # Two depthwise convolutions run far faster than one with two outputs to a group.
     feature, gate = (depthwise(x, taps[n::2], biases[n::2].contiguous()) for n in (0, 1))
     return F.gelu(feature) * gate.sigmoid()

@@ -1,8 +1,7 @@
-"""Whether the kernels may be used: Numba's on a CPU, and Triton's on CUDA."""
+"""Whether the Numba kernels may be used."""
 
 import os
 import platform
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -11,7 +10,6 @@ from functools import cache
 
 import torch
 from torch import Tensor
-from torch.backends import cudnn
 
 _wanted: ContextVar[bool | None] = ContextVar("fast_kernels", default=None)
 _int16: ContextVar[bool] = ContextVar("int16_products", default=False)
@@ -19,8 +17,6 @@ _int16: ContextVar[bool] = ContextVar("int16_products", default=False)
 _SUPPORTED = sys.platform == "linux" and platform.machine() == "x86_64"
 _WORTH_LOADING = 2**17  # values in a map
 _MANY_PICTURES = 20
-_TRITON_TYPES = (torch.float32, torch.bfloat16, torch.float16)
-_MOST_PIXELS = 2**30  # that Triton's kernels count in 32 bits
 
 
 @contextmanager
@@ -117,26 +113,6 @@ def suit_kernels(
     )
 
 
-def suit_triton(x: Tensor, *others: Tensor | None, rounds: bool = False) -> bool:
-    """As `suit_kernels`, for inference on CUDA.
-
-    Args:
-        rounds: Its products keep 11 bits, so it runs only while PyTorch's convolutions may too.
-    """
-    if torch.compiler.is_compiling() or not x.is_cuda:
-        return False
-    tensors, wanted = [t for t in (x, *others) if t is not None], _wanted.get()
-    return (
-        (x.numel() >= _WORTH_LOADING if wanted is None else wanted)
-        and x.dtype in _TRITON_TYPES
-        and all(t.device == x.device and t.dtype == x.dtype and t.numel() for t in tensors)
-        and x.shape[2:].numel() <= _MOST_PIXELS
-        and not (needs_gradient(*tensors) or torch.is_autocast_enabled() or is_watched(*tensors))
-        and (not rounds or cudnn.conv.fp32_precision == "tf32")  # type: ignore[attr-defined]
-        and _triton_runs_on(x.device)
-    )
-
-
 def is_eager(x: Tensor) -> bool:
     """On a CPU, and seen by nothing: values may then decide a branch, and results be kept."""
     return x.is_cpu and not (torch.compiler.is_compiling() or is_watched(x))
@@ -172,16 +148,3 @@ def _loaded_in() -> int | None:
         torch.set_num_threads(threads)  # starting Numba's threads resets the count
     # The kernels pay only if they share PyTorch's threads instead of competing with them.
     return os.getpid() if numba.threading_layer() == "omp" else None
-
-
-@cache
-def _triton_runs_on(device: torch.device) -> bool:
-    if torch.version.cuda is None or torch.cuda.get_device_capability(device)[0] < 8:
-        return False
-    try:
-        import triton
-
-        triton.runtime.driver.active.get_current_target()
-    except ImportError, OSError, RuntimeError, subprocess.CalledProcessError:
-        return False  # it builds its launchers with a C compiler and Python's headers
-    return True

@@ -11,10 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from unweather.ops.channels import LEAST_SQUARE, unit_length
-from unweather.ops.kernels import suit_kernels, suit_triton
+from unweather.ops.kernels import suit_kernels
 from unweather.ops.precision import precise, without_autocast
-
-_MOST_DEPTH = 32  # channels of a head, in a Triton kernel
 
 
 class Slicing(NamedTuple):
@@ -26,11 +24,6 @@ class Slicing(NamedTuple):
     fuse: Tensor
     bias: Tensor
 
-    def fits(self, x: Tensor) -> bool:
-        slices, head = len(self.temperature), x.shape[1:3]
-        shapes = [(3, slices, *head)] * 2 + [(slices, *head[:1]), (slices, *head), head]
-        return x.dim() == 4 and [part.shape for part in self] == shapes
-
 
 def attend_over_channels(x: Tensor, slicing: Slicing) -> Tensor:
     """softmax(t q kᵀ) v, with rows of unit length.
@@ -38,10 +31,6 @@ def attend_over_channels(x: Tensor, slicing: Slicing) -> Tensor:
     Every slice's scores follow from the channels' means and covariance, and their fused results
     are one r x r matrix times x. So the slices are never made.
     """
-    if suit_triton(x, *slicing) and slicing.fits(x) and x.shape[2] <= _MOST_DEPTH:
-        from unweather.ops._cuda.slices import over_channels
-
-        return over_channels(x, *slicing)
     gains, offsets, temperature, fuse, bias = map(precise, slicing)
     with without_autocast(x):
         exact = precise(x)
@@ -69,13 +58,10 @@ def attend_over_positions(x: Tensor, slicing: Slicing) -> Tensor:
         from unweather.ops._cpu import positions
 
         table = torch.cat([gains, offsets, fuse[None]]).permute(2, 3, 1, 0)
-        is_tame = temperature.abs().max() <= positions.HOTTEST and table.isfinite().all()
-        if slicing.fits(x) and is_tame:
+        shapes = (*x.shape[1:3], len(temperature), 7), x.shape[1:3], x.shape[1:2]
+        fits = (table.shape, bias.shape, temperature.shape[1:]) == shapes
+        if fits and temperature.abs().max() <= positions.HOTTEST and table.isfinite().all():
             return positions.attend(x, table, bias, temperature)
-    if suit_triton(x, *slicing, rounds=True) and slicing.fits(x) and x.shape[2] <= _MOST_DEPTH:
-        from unweather.ops._cuda.slices import over_positions
-
-        return over_positions(x, *slicing)
     # A copy, because `contiguous` leaves an axis of length 1 a stride that CUDA refuses.
     given = x.mT.clone(memory_format=torch.contiguous_format)[:, None]
     q, k, v = (

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from unweather.ops.gradients import sobel
-from unweather.ops.kernels import suit_kernels, suit_triton
+from unweather.ops.kernels import suit_kernels
 from unweather.ops.precision import precise
 
 
@@ -19,10 +19,6 @@ def direction_votes(x: Tensor, bins: int) -> Tensor:
         from unweather.ops._cpu import votes
 
         return votes.voted(x, bins)
-    if suit_triton(x) and x.dim() == 4 and bins > 0:
-        from unweather.ops._cuda.votes import vote
-
-        return vote(x, bins)
     length, direction = _gradients(x)
     chosen = (direction * bins).floor() % bins
     return torch.stack([(length * (chosen == bin)).sum(1) for bin in range(bins)], 1)
@@ -35,10 +31,6 @@ def weighted_direction(x: Tensor) -> Tensor:
         from unweather.ops._cpu import votes
 
         return votes.vote(x, 0)
-    if suit_triton(x) and x.dim() == 4:
-        from unweather.ops._cuda.votes import vote
-
-        return vote(x, 0)
     length, direction = _gradients(x)
     return (length * direction).sum(1, keepdim=True)
 
