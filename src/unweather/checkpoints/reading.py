@@ -104,8 +104,9 @@ def _read_pickles(path: Path) -> Any:
             _, dtype, key, _, count, view = saved
             if view is not None:
                 raise ValueError("a part of a storage")
-            # NumPy's memory cannot be enlarged by a tensor that claims more.
-            storages.setdefault(key, torch.from_numpy(np.zeros(count * dtype.itemsize, np.uint8)))
+            if key not in storages:
+                # NumPy's memory cannot be enlarged by a tensor that claims more.
+                storages[key] = torch.from_numpy(np.zeros(count * dtype.itemsize, np.uint8))
             untyped = storages[key].untyped_storage()
             return torch.TypedStorage(wrap_storage=untyped, dtype=dtype, _internal=True)
 
