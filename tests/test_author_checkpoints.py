@@ -153,6 +153,14 @@ def test_a_file_from_before_archives_keeps_every_value_or_is_refused(tmp_path):
             reading.read(path)
 
 
+def test_a_cut_is_noticed_where_the_last_storage_is_empty(tmp_path):
+    path = tmp_path / "a.pth"
+    torch.save({"none": torch.ones(0)}, path, _use_new_zipfile_serialization=False)
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(FileError, match="truncated"):
+        reading.read(path)
+
+
 def test_torchscript_is_not_opened(tmp_path, monkeypatch):
     torch.save({}, tmp_path / "a.pt")
     with zipfile.ZipFile(tmp_path / "a.pt", "a") as archive:

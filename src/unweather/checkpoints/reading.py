@@ -113,9 +113,9 @@ def _read_pickles(path: Path) -> Any:
     with path.open("rb") as file:
         *_, content, keys = [WithStorages(file, encoding="utf-8").load() for _ in range(5)]
         for key in keys:
-            file.read(8)  # the count, again
             values = storages.pop(key).numpy()
-            if file.readinto(values.data) != len(values):
+            # Eight bytes come first, which give the count again.
+            if len(file.read(8)) != 8 or file.readinto(values.data) != len(values):
                 raise EOFError
     if storages:
         raise ValueError("a storage has no values")
