@@ -291,6 +291,27 @@ def test_beside_int16_products_a_sort_still_tells_13_bits_apart(count):
     torch.testing.assert_close(order.apply(keys), keys.sort().values, rtol=2**-13, atol=0)
 
 
+@pytest.mark.parametrize("count", [256, 257, 1024, 1025, 2**21, 2**21 + 1])
+def test_sorts_are_right_on_each_side_of_where_their_items_widen(count):
+    keys = torch.randn(1, 1, count).half().float()
+    for kernels in (on_kernels, in_int16):
+        with kernels():
+            index = ops.Order.of(keys).index
+        assert torch.equal(index.long(), keys.argsort(stable=True))
+
+
+def test_a_long_side_compiles_no_further_sort():
+    from unweather.ops._cpu import sorting
+
+    for side in (8, 1100):
+        keys = torch.randn(1, 1, 3, side).half().float()
+        with in_int16():
+            ops.Order.of(keys.flatten(2))
+            index = ops.Order.of_planes(keys).index
+        assert torch.equal(index.long(), ops.Order.of_planes(keys.double()).index)
+    assert len(sorting._argsort.signatures) == len(sorting._argsort_planes.signatures) == 1
+
+
 @pytest.mark.parametrize("name", CASES)
 @torch.no_grad()
 def test_a_kernel_passes_nan_on(name):

@@ -1,6 +1,7 @@
 """Stable sorts of float32 keys, which give int32 orders.
 
-An item is a key and its place in 64 bits, which rise alike as an integer and as a float.
+An item is a key and its place: in 32 bits where both fit, and else in 64, which rise alike as an
+integer and as a float. Each kernel holds both kinds, so that no size compiles anew.
 """
 
 from collections.abc import Iterator
@@ -28,8 +29,11 @@ def argsort(keys: Tensor) -> Tensor:
     count, index = keys.shape[-1], memory.empty(*keys.shape, dtype=torch.int32)
     bits = keys.contiguous().view(torch.int32)
     digit, passes = (8, 4 - in_int16()) if count <= 1024 else (11, 3 - in_int16())
-    room = 2 * (_COUNTS + 2 * count)
-    launch(_argsort, keys.numel() // count, room, bits, index, count, digit, passes, zeroed=False)
+    narrow = count <= 2 ** (32 - digit * (passes - 1))
+    launch(
+        _argsort, keys.numel() // count, 2 * (_COUNTS + 2 * count),
+        narrow, bits, index, count, digit, passes, zeroed=False,
+    )  # fmt: skip
     return index
 
 
@@ -42,9 +46,8 @@ def argsort_planes(keys: Tensor) -> Tensor:
     index = memory.empty(batch, channels, height * width, dtype=torch.int32)
     bits, networks = keys.contiguous().view(torch.int32), (_network(height), _network(width))
     narrow = in_int16() and max(height, width) <= 2**_NARROW_PLACE_BITS
-    kind = np.empty(0, np.uint32 if narrow else np.int64)
     room = 2 * (height + 1 + LANES) * (width + LANES)
-    launch(_argsort_planes, batch * channels, room, bits, index, *networks, height, width, kind)
+    launch(_argsort_planes, batch * channels, room, narrow, bits, index, *networks, height, width)
     return index
 
 
@@ -71,63 +74,78 @@ def _network(count: int) -> Tensor:
 
 
 @inlined
-def _item(bits: int, place: int) -> int:
+def _is_narrow(work: Array) -> bool:
+    """Unlike `itemsize`, this is a constant to the compiler."""
+    return np.iinfo(work.dtype).bits == 32
+
+
+@inlined
+def _rank(bits: int) -> Any:
     """The two zeros tie."""
     sign = bits >> 31
-    return ((bits & 0x7FFFFFFF ^ sign) - sign + 2**31) << _PLACE_BITS | place | 2**62
+    return np.uint32((bits & 0x7FFFFFFF ^ sign) - sign + 2**31)
 
 
 @inlined
 def _radix_sort(
     work: Array, keys: Array, index: Array, first: int, count: int, bits: int, passes: int
 ) -> None:
-    """By the keys' highest digits. `work` is room for counts, and for the items twice."""
+    """By the keys' highest digits. `work` is room for counts, and for the items twice.
+
+    The first pass swaps a key's lowest digit for its place.
+    """
     size, at, spare = 1 << bits, _COUNTS, _COUNTS + count
-    lowest = _PLACE_BITS + max(0, 32 - bits * passes)
+    low = 32 - bits * (passes - 1) if _is_narrow(work) else _PLACE_BITS
+    for place in range(count):
+        put(work, at + place, _rank(get(keys, first + place)) >> max(0, 32 - bits * passes))
     for bucket in range(passes * size):
         put(work, bucket, 0)
     for place in range(count):
-        item = _item(get(keys, first + place), place)
+        item = get(work, at + place)
         for turn in range(passes):
-            bucket = turn * size + (item >> lowest + turn * bits & size - 1)
+            bucket = turn * size + (item >> turn * bits & size - 1)
             put(work, bucket, get(work, bucket) + 1)
     for turn in range(passes):
-        total = spare if turn + 1 < passes else first
+        total, shift = spare if turn + 1 < passes else 0, low + (turn - 1) * bits if turn else 0
         for bucket in range(turn * size, (turn + 1) * size):
             held = get(work, bucket)
             put(work, bucket, total)
             total += held
         for place in range(count):
-            item = get(work, at + place) if turn else _item(get(keys, first + place), place)
-            bucket = turn * size + (item >> lowest + turn * bits & size - 1)
+            item = get(work, at + place)
+            bucket = turn * size + (item >> shift & size - 1)
             to = get(work, bucket)
             put(work, bucket, to + 1)
-            if turn + 1 < passes:
-                put(work, to, item)
-                prefetch(work, to + 8)
+            if turn + 1 == passes:
+                put(index, first + to, item & (1 << low) - 1)
+                prefetch(index, first + to + 16)
             else:
-                put(index, to, item & _PLACE)
-                prefetch(index, to + 16)
+                put(work, to, item if turn else item >> bits << low | place)
+                if not _is_narrow(work):
+                    prefetch(work, to + 8)
         at, spare = spare, at
 
 
 @helper
 def _argsort_share(work: Array, begin: int, end: int, arguments: Any) -> None:
-    keys, index, count, bits, passes = arguments
+    _, keys, index, count, bits, passes = arguments
+    # With constants, the loops unroll.
+    usual = 2 if _is_narrow(work) else 3
     for first in range(begin * count, end * count, count):
-        if bits == 8:
-            _radix_sort(work, keys, index, first, count, 8, passes)
-        elif passes == 2:  # with constants, the loops unroll
-            _radix_sort(work, keys, index, first, count, 11, 2)
+        if bits == 11 and passes == usual:
+            _radix_sort(work, keys, index, first, count, 11, usual)
         else:
-            _radix_sort(work, keys, index, first, count, 11, 3)
+            _radix_sort(work, keys, index, first, count, bits, passes)
 
 
 @kernel
 def _argsort(work: Array, tasks: int, arguments: Any) -> None:
-    items = work.view(np.int64)
+    short, long = work.view(np.uint32), work.view(np.int64)
     for thread in prange(len(work)):
-        _argsort_share(*share(items, tasks, thread), arguments)
+        if arguments[0]:
+            _argsort_share(*share(short, tasks, thread), arguments)
+        else:
+            _argsort_share(*share(long, tasks, thread), arguments)
 
 
 @inlined
@@ -141,17 +159,20 @@ def _apply(network: Array, work: Array, at: int, lines: int) -> None:
 @helper
 def _planes_share(work: Array, begin: int, end: int, arguments: Any) -> None:
     """`work` is some rows side by side, and then the plane in bands of as many columns."""
-    keys, index, down, across, height, width, _ = arguments
-    narrow = work.itemsize == 4
+    _, keys, index, down, across, height, width = arguments
+    narrow = _is_narrow(work)
     lines, shift = (16, 4) if narrow else (8, 3)
-    lost, place = (_PLACE_BITS, 2**_NARROW_PLACE_BITS - 1) if narrow else (0, _PLACE)
+    place = 2**_NARROW_PLACE_BITS - 1 if narrow else _PLACE
     bands, band = lines * width, lines * (height | 1)  # odd, to fall in different cache sets
     for first in range(begin * height * width, end * height * width, height * width):
         for y in range(height):
             for left in range(0, width, lines):
                 at, to = first + y * width + left, bands + y * lines + (left >> shift) * band
                 for x in range(min(lines, width - left)):
-                    put(work, to + x, _item(get(keys, at + x), 0) >> lost & ~place | y)
+                    rank = np.int64(_rank(get(keys, at + x)))
+                    put(
+                        work, to + x, (rank & ~place if narrow else rank << _PLACE_BITS | 2**62) | y
+                    )
         for left in range((width + lines - 1) >> shift):
             _apply(down, work, bands + left * band, lines)
         for top in range(0, height, lines):
@@ -175,6 +196,9 @@ def _planes_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _argsort_planes(work: Array, tasks: int, arguments: Any) -> None:
-    items = work.view(arguments[6].dtype)
+    short, long = work.view(np.uint32), work.view(np.int64)
     for thread in prange(len(work)):
-        _planes_share(*share(items, tasks, thread), arguments)
+        if arguments[0]:
+            _planes_share(*share(short, tasks, thread), arguments)
+        else:
+            _planes_share(*share(long, tasks, thread), arguments)
