@@ -103,3 +103,14 @@ def test_runs_on_other_pictures_and_overrides_that_undo_a_variant_are_refused(re
     save(tmp_path / "check" / "c.png", scene(2))
     with pytest.raises(UsageError, match="before the edit pictures"):
         compare(recipe, 2, steps=1)
+
+
+def test_detectors_are_compared_by_their_verdicts(recipe):
+    save(recipe.parent / "photos" / "c.png", scene(2))
+    text = RECIPE[: RECIPE.index("validation")].replace("widths", "global_width = 8, widths")
+    variants = "[variants.plain]\n[variants.brief]\nsteps = 1\n"
+    recipe.write_text(f'branch = "detector"\nhold_out = 1\n{text}{variants}')
+    found = compare(recipe, 2)
+    end = json.loads((recipe.parent / "runs/plain/seed-0/log.jsonl").read_text().splitlines()[-1])
+    assert found.measure == "top-1 %"
+    assert found.variants["plain"].scores["noise"][0] == end["validation"]["noise"]["top1"]

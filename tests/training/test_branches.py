@@ -43,6 +43,16 @@ def test_the_detector_can_learn_alone(recipe):
     assert moved == {key for key in before if key.startswith("surveyor.detector.")}
 
 
+@pytest.mark.parametrize(("odds", "foggy", "dark"), [((9, -9), 100, 0), ((-9, 9), 0, 100)])
+def test_a_branch_is_scored_on_what_it_detects(odds, foggy, dark, recipe):
+    problem = build_problem(load_recipe(recipe, **COLOUR | {"hold_out": 1}))
+    problem.network.surveyor.colour.register_forward_hook(
+        lambda _, __, reading: reading._replace(odds=0 * reading.odds + torch.tensor(odds))
+    )
+    measures = problem.validate(problem.network, torch.float32)
+    assert (measures["noise"]["top1"], measures["mixed"]["top1"]) == (foggy, dark)
+
+
 def test_a_judge_starts_from_its_backbone_learns_alone_and_resumes(recipe, tmp_path):
     tensors = backbone_like_timms(path := tmp_path / "backbone.safetensors")
     changes = COLOUR | {"branch": "judge", "backbone": path, "steps": 4, "save_every": 2}

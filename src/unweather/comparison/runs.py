@@ -82,7 +82,7 @@ def compare(
                 train(recipe, device=device, precision=precision, progress=report)
 
         def summarise() -> Comparison:
-            measure = "psnr" if base.classes is None else "top1"
+            measure = _measure_for(base, [recipe.output for recipe in runs.values()])
             variants = {
                 name: _summarise(
                     [runs[name, seed].output for seed in numbers],
@@ -92,7 +92,7 @@ def compare(
                 )
                 for name in names
             }
-            return Comparison(variants, "PSNR" if base.classes is None else "top-1 %", numbers)
+            return Comparison(variants, "PSNR" if measure == "psnr" else "top-1 %", numbers)
 
         return processes.from_first(summarise)
 
@@ -114,10 +114,21 @@ def _check(recipe: Recipe, base: Recipe, data: str) -> bool:
     return done and (recipe.output / WEIGHTS).exists()
 
 
+def _last_entry(output: Path) -> Any:
+    return json.loads((output / "log.jsonl").read_text().splitlines()[-1])
+
+
+def _measure_for(base: Recipe, outputs: list[Path]) -> str:
+    """A branch that only detects gives its held-out patches back unchanged."""
+    decides = base.classes is not None or base.branch in ("detector", "judge")
+    sets = (each for output in outputs for each in _last_entry(output)["validation"].values())
+    return "top1" if decides and all("top1" in measures for measures in sets) else "psnr"
+
+
 def _summarise(
     outputs: list[Path], network: torch.nn.Module, measure: str, device: torch.device
 ) -> Variant:
-    ends = [json.loads((output / "log.jsonl").read_text().splitlines()[-1]) for output in outputs]
+    ends = [_last_entry(output) for output in outputs]
     load_weights(network, outputs[0] / WEIGHTS)
     network = hardware.place(
         network.eval(), device, torch.float32, contract_of(network).channels_last

@@ -50,5 +50,6 @@ class Journal:
 
 
 def _headline(measures: dict[str, float]) -> str:
-    score = f"{measures['psnr']:.2f} dB" if "psnr" in measures else f"top-1 {measures['top1']:.1f}%"
+    forms = {"psnr": "{:.2f} dB", "top1": "top-1 {:.1f}%"}
+    score = " ".join(form.format(measures[key]) for key, form in forms.items() if key in measures)
     return score + (f" ({measures['count']} images)" if "count" in measures else "")

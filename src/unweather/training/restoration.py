@@ -24,7 +24,7 @@ from unweather.evaluation.restoration import score_pairs
 from unweather.fixes import Fix
 from unweather.inference.restorer import Restorer, usual_precision
 from unweather.models import contract_of
-from unweather.training.branches import BRANCHES
+from unweather.training.branches import BRANCHES, Branch
 from unweather.training.networks import as_restorer, starting_network
 from unweather.training.problem import Measures, Run, naming, open_library, refuse_overlap, split
 from unweather.training.recipe import Recipe, TaskSettings
@@ -78,8 +78,7 @@ class Restoration:
         terms = []
         if self.branch:
             restored, odds = run(damaged, asked)
-            truth = present[:, -odds.shape[1] :]
-            terms.append(F.binary_cross_entropy_with_logits(odds.float(), truth))
+            terms.append(F.binary_cross_entropy_with_logits(odds.float(), _truth_of(odds, present)))
         else:
             restored = run(damaged)
         terms += [weight * loss(restored.float(), clean) for loss, weight in self.weighted]
@@ -90,6 +89,10 @@ class Restoration:
         for name, patches in self.patches.items():
             psnr, ssim = Protocol().score(restore(patches).clamp(0, 1), patches.clean)
             measures[name] = {"psnr": psnr, "ssim": ssim}
+            if self.branch:
+                odds = _answers(self.branch(network), patches)[1]
+                right = (odds > 0) == _truth_of(odds, patches.present).bool()
+                measures[name]["top1"] = 100 * right.all(1).float().mean().item()
         for name, wanted in self.recipe.validation.items():
             protocol = choose_protocol(wanted.protocol, border=wanted.border)
             restorer = self._restorer(network, precision, wanted.fix or None)
@@ -118,14 +121,8 @@ class Restoration:
             restorer = self._restorer(network, precision)
             return lambda patches: restorer(patches.damaged)
         # A branch is told what to fix, so that it is scored apart from the other.
-        pupil, device = self.branch(network), next(network.parameters()).device
-
-        @torch.no_grad()
-        def restore(patches: Patches) -> Tensor:
-            restored: Tensor = pupil(patches.damaged.to(device), patches.asked.to(device))[0]
-            return restored.cpu()
-
-        return restore
+        pupil = self.branch(network)
+        return lambda patches: _answers(pupil, patches)[0]
 
     def _restorer(self, network: nn.Module, precision: torch.dtype, fix: Fix = None) -> Restorer:
         # As `eval` would run it, unless the run was told to keep out of bfloat16.
@@ -169,6 +166,16 @@ class Restoration:
         checked["hold_out"] = [pair for pairs in held.values() for pair in pairs]
         targets = {place: [pair.clean for pair in pairs] for place, pairs in checked.items()}
         refuse_overlap(self.recipe, library, [pair.clean for pair in trained], targets)
+
+
+@torch.no_grad()
+def _answers(pupil: Branch, patches: Patches) -> list[Tensor]:
+    device = next(pupil.parameters()).device
+    return [each.cpu() for each in pupil(patches.damaged.to(device), patches.asked.to(device))]
+
+
+def _truth_of(odds: Tensor, present: Tensor) -> Tensor:
+    return present[:, -odds.shape[1] :]
 
 
 def _task(settings: TaskSettings, pairs: list[Pair]) -> Task:
