@@ -98,7 +98,7 @@ def test_named_recipes_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for folder in ("pairs", "low-light", "real-noise"):
         save_pairs(tmp_path / "data" / folder, [0])
-    for folder in ("photos", "scenes", "rain-layers", "outdoors", "real-fog"):
+    for folder in ("photos", "scenes", "rain-layers", "outdoors", "pale", "real-fog"):
         save(tmp_path / "data" / folder / "a.png", scene(0))
     for seed, folder in enumerate(("Urban100", "CBSD68"), 1):
         save(tmp_path / "data" / folder / "a.png", scene(seed))

@@ -76,6 +76,8 @@ class ColourBranch(Branch):
 
 
 class JudgeBranch(Branch):
+    """It is marked on the joint verdict, and so learns where the colour network errs."""
+
     fixes, whole = ("haze",), True
 
     def taught(self) -> nn.Module:
@@ -84,7 +86,8 @@ class JudgeBranch(Branch):
         return self.surveyor.judge
 
     def forward(self, images: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
-        return images, self.taught()(images)
+        by_colour = self.surveyor.colour(images).odds[:, :1]
+        return images, (by_colour + self.taught()(images)) / 2
 
 
 BRANCHES: dict[str, type[Branch]] = {
