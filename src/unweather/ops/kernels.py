@@ -135,16 +135,9 @@ def is_watched(*tensors: Tensor) -> bool:
 @cache
 def _loaded_in() -> int | None:
     """The process that loaded the kernels, if they work here. OpenMP does not survive a fork."""
-    threads = torch.get_num_threads()
     try:
-        import numba
-
         import unweather.ops._cpu.winograd  # noqa: F401
-
-        numba.get_num_threads()
-    except ImportError, RuntimeError:  # Numba lags behind NumPy, or has nowhere to cache
+    # Numba lags behind NumPy or has nowhere to cache, or PyTorch was built without OpenMP.
+    except ImportError, RuntimeError, AttributeError:
         return None
-    finally:
-        torch.set_num_threads(threads)  # starting Numba's threads resets the count
-    # The kernels pay only if they share PyTorch's threads instead of competing with them.
-    return os.getpid() if numba.threading_layer() == "omp" else None
+    return os.getpid()

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from numba import prange
 from torch import Tensor
 
 from unweather.ops._cpu.pairs import (
@@ -25,8 +24,7 @@ from unweather.ops._cpu.running import (
     inlined,
     kernel,
     launch,
-    share,
-    use_threads,
+    threads_for,
 )
 from unweather.ops._cpu.simd import (
     HALF,
@@ -39,6 +37,7 @@ from unweather.ops._cpu.simd import (
     put,
     store,
 )
+from unweather.ops._cpu.threads import on_threads
 from unweather.ops.kernels import in_int16
 
 Sums = tuple[Tensor, Tensor, Tensor]
@@ -52,7 +51,7 @@ def gram(a: Tensor, b: Tensor | None) -> Sums:
     (batch, tall, pixels), wide = a.shape, (a if b is None else b).shape[1]
     chunk = min(pixels, 512)
     # Each part of the pixels has sums of its own, so that threads share none.
-    parts = min(-(-use_threads(2**30) // batch), -(-pixels // chunk))
+    parts = min(-(-threads_for(2**30) // batch), -(-pixels // chunk))
     sums, pitch = a.new_zeros(batch, parts, tally_size(tall, wide)), pitch_for(chunk)
     launch(
         _gram, batch * parts, (tall + wide + ROWS) * pitch,
@@ -147,5 +146,4 @@ def _gram_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _gram(work: Array, tasks: int, arguments: Any) -> None:
-    for thread in prange(len(work)):
-        _gram_share(*share(work, tasks, thread), arguments)
+    on_threads(_gram_share, work, tasks, arguments)

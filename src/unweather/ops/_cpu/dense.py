@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from numba import prange
 from torch import Tensor
 
 from unweather.ops import memory
 from unweather.ops._cpu.pairs import from_integers
 from unweather.ops._cpu.rows import ROWS, copy_rows, measure_row, paired_block, pitch_for
-from unweather.ops._cpu.running import Array, helper, kernel, launch, share
+from unweather.ops._cpu.running import Array, helper, kernel, launch
 from unweather.ops._cpu.simd import LANES, get, load, multiply_add, put, store
+from unweather.ops._cpu.threads import on_threads
 from unweather.ops._cpu.weights import in_columns, kept
 
 _GROUP = 4 * ROWS  # squares at a time
@@ -60,5 +60,4 @@ def _mix_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _mix(work: Array, tasks: int, arguments: Any) -> None:
-    for thread in prange(len(work)):
-        _mix_share(*share(work, tasks, thread), arguments)
+    on_threads(_mix_share, work, tasks, arguments)

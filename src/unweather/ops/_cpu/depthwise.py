@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from unweather.ops import memory
 from unweather.ops._cpu.planes import correlate, filter_plane, frame_for, shifts_for
 from unweather.ops._cpu.rows import copy_rows
-from unweather.ops._cpu.running import Array, helper, kernel, launch, share
+from unweather.ops._cpu.running import Array, helper, kernel, launch
+from unweather.ops._cpu.threads import on_threads
 
 
 def _run(x: Tensor, taps: Tensor, given: Tensor, of_taps: Tensor) -> Tensor:
@@ -56,8 +56,7 @@ def _depthwise_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _depthwise(work: Array, tasks: int, arguments: Any) -> None:
-    for thread in prange(len(work)):
-        _depthwise_share(*share(work, tasks, thread), arguments)
+    on_threads(_depthwise_share, work, tasks, arguments)
 
 
 filtered: Callable[..., Tensor] = Depthwise.apply

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
 from unweather.ops import memory
 from unweather.ops._cpu.maths import times_sigmoid
 from unweather.ops._cpu.rows import ROWS, add_rows, copy, product_block
-from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch, share
+from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch
 from unweather.ops._cpu.simd import (
     LANES,
     get,
@@ -25,6 +24,7 @@ from unweather.ops._cpu.simd import (
     store,
     sum_of_lanes,
 )
+from unweather.ops._cpu.threads import on_threads
 
 Between = tuple[Array, Array, Array]
 """The spectrum, the hidden units and the gates, flat."""
@@ -199,17 +199,13 @@ def _gather_units(work: Array, out: Array, hidden: Array) -> None:
 
 @kernel
 def _forward(work: Array, tasks: int, arguments: Any) -> None:
-    for thread in prange(len(work)):
-        _squeeze(*share(work, tasks, thread), arguments)
+    on_threads(_squeeze, work, tasks, arguments)
     _gather_units(work, arguments[5], arguments[5])
-    for thread in prange(len(work)):
-        _scale(*share(work, tasks, thread), arguments)
+    on_threads(_scale, work, tasks, arguments)
 
 
 @kernel
 def _backward(work: Array, tasks: int, arguments: Any) -> None:
-    for thread in prange(len(work)):
-        _through_gates(*share(work, tasks, thread), arguments)
+    on_threads(_through_gates, work, tasks, arguments)
     _gather_units(work, arguments[15], arguments[5])
-    for thread in prange(len(work)):
-        _through_spectrum(*share(work, tasks, thread), arguments)
+    on_threads(_through_spectrum, work, tasks, arguments)

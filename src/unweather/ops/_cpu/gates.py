@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
@@ -16,8 +15,9 @@ from unweather.ops import memory
 from unweather.ops._cpu.maths import gelu, gelu_slope, mish, mish_slope, times_sigmoid
 from unweather.ops._cpu.planes import correlate, filter_plane, frame_for, shifts_for
 from unweather.ops._cpu.rows import copy_rows
-from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch, reordered, share
+from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch, reordered
 from unweather.ops._cpu.simd import LANES, get, load, put, store
+from unweather.ops._cpu.threads import on_threads
 
 
 def _run(x: Tensor, table: Tensor, flipped: Tensor, out: Tensor, *gradients: Tensor) -> None:
@@ -150,8 +150,7 @@ def _gate_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _gate(work: Array, tasks: int, arguments: Any) -> None:
-    for thread in prange(len(work)):
-        _gate_share(*share(work, tasks, thread), arguments)
+    on_threads(_gate_share, work, tasks, arguments)
 
 
 gated: Callable[..., Tensor] = Gate.apply

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from unweather.ops import memory
 from unweather.ops._cpu.rows import copy
-from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch, share
+from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch
 from unweather.ops._cpu.simd import LANES, get, prefetch, put
+from unweather.ops._cpu.threads import on_threads
 
 
 def move(x: Tensor, index: Tensor, undo: bool, overwrite: bool = False) -> Tensor:
@@ -71,8 +71,7 @@ def _move_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _move(work: Array, tasks: int, arguments: Any) -> None:
-    for thread in prange(len(work)):
-        _move_share(*share(work, tasks, thread), arguments)
+    on_threads(_move_share, work, tasks, arguments)
 
 
 moved: Callable[..., Tensor] = Move.apply

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from numba import prange
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from unweather.ops import memory
 from unweather.ops._cpu.products import chunk_for
 from unweather.ops._cpu.rows import copy_rows, moments, pitch_for
-from unweather.ops._cpu.running import Array, helper, kernel, launch, share
+from unweather.ops._cpu.running import Array, helper, kernel, launch
 from unweather.ops._cpu.simd import SPAN, get, load_wide, multiply_add, repeat_wide, sqrt, store
+from unweather.ops._cpu.threads import on_threads
 
 
 def _run(x: Tensor, other: Tensor, epsilon: float, backward: bool) -> Tensor:
@@ -97,8 +97,7 @@ def _norm_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _norm(work: Array, tasks: int, arguments: Any) -> None:
-    for thread in prange(len(work)):
-        _norm_share(*share(work, tasks, thread), arguments)
+    on_threads(_norm_share, work, tasks, arguments)
 
 
 normalised: Callable[..., Tensor] = Norm.apply

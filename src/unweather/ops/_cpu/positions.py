@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numba import prange
 from torch import Tensor
 
 from unweather.ops import memory
@@ -19,7 +18,7 @@ from unweather.ops._cpu.rows import (
     wide_paired_block,
     wide_product_block,
 )
-from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch, share
+from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch
 from unweather.ops._cpu.simd import (
     SPAN,
     get,
@@ -30,6 +29,7 @@ from unweather.ops._cpu.simd import (
     sqrt,
     store,
 )
+from unweather.ops._cpu.threads import on_threads
 from unweather.ops.kernels import in_int16
 
 HOTTEST = 60.0
@@ -157,5 +157,4 @@ def _attend_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _attend(work: Array, tasks: int, arguments: Any) -> None:
-    for thread in prange(len(work)):
-        _attend_share(*share(work, tasks, thread), arguments)
+    on_threads(_attend_share, work, tasks, arguments)

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from numba import prange
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from unweather.ops import memory
 from unweather.ops._cpu.comparing import gram
 from unweather.ops._cpu.rows import ROWS, add_rows, copy_rows, multiply, pitch_for
-from unweather.ops._cpu.running import NOTHING, Array, helper, kernel, launch, share
+from unweather.ops._cpu.running import NOTHING, Array, helper, kernel, launch
 from unweather.ops._cpu.simd import LANES, load, store
+from unweather.ops._cpu.threads import on_threads
 from unweather.ops._cpu.weights import lay_out
 from unweather.ops.channels import Norm
 from unweather.ops.kernels import in_int16
@@ -108,8 +108,7 @@ def _mix_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _mix(work: Array, tasks: int, arguments: Any) -> None:
-    for thread in prange(len(work)):
-        _mix_share(*share(work, tasks, thread), arguments)
+    on_threads(_mix_share, work, tasks, arguments)
 
 
 mixed: Callable[..., Tensor] = Mix.apply

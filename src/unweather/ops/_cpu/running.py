@@ -1,8 +1,7 @@
-"""Compiling kernels, and sharing their work among PyTorch's threads."""
+"""Compiling kernels, and launching them."""
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numba import njit
@@ -20,14 +19,11 @@ helper = njit(**_INNER, no_cfunc_wrapper=True)
 inlined = njit(**_INNER, no_cfunc_wrapper=True, forceinline=True)
 reordered = njit(**_INNER, no_cfunc_wrapper=True, fastmath={"reassoc", "contract"})
 """For sums that LLVM may then vectorise."""
-kernel = njit(parallel=True, cache=True, nogil=True, no_cfunc_wrapper=True)
+kernel = njit(cache=True, nogil=True, no_cfunc_wrapper=True)
 
 
-def use_threads(tasks: int) -> int:
-    threads: int = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
-    # In OpenMP this is PyTorch's own count, which must stay as it is.
-    numba.set_num_threads(threads)
-    return max(1, min(threads, tasks))
+def threads_for(tasks: int) -> int:
+    return max(1, min(torch.get_num_threads(), tasks))
 
 
 def launch(
@@ -37,7 +33,7 @@ def launch(
 
     `work` has a row of `room` floats for each thread. Results must be contiguous.
     """
-    work = memory.empty_array((use_threads(tasks), room + -room % 32 + 32), np.float32)
+    work = memory.empty_array((threads_for(tasks), room + -room % 32 + 32), np.float32)
     if zeroed and room:
         torch.from_numpy(work).zero_()
     flat = (
@@ -45,10 +41,3 @@ def launch(
         for each in arguments
     )
     function(work, tasks, tuple(flat))
-
-
-@inlined
-def share(work: Array, tasks: int, thread: int) -> tuple[Array, int, int]:
-    """A thread's row of `work`, its first task, and the one after its last."""
-    index, threads = numba.intp(thread), len(work)
-    return work[index], tasks * index // threads, tasks * (index + 1) // threads

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from numba import prange
 from torch import Tensor
 
-from unweather.ops._cpu.running import Array, helper, kernel, launch, share
+from unweather.ops._cpu.running import Array, helper, kernel, launch
 from unweather.ops._cpu.scores import (
     add_shapes,
     exponentiate,
@@ -14,6 +13,7 @@ from unweather.ops._cpu.scores import (
     room_for_mixture,
 )
 from unweather.ops._cpu.simd import LANES, get, load, put, store
+from unweather.ops._cpu.threads import on_threads
 
 
 def mix(
@@ -54,5 +54,4 @@ def _mix_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _mix(work: Array, tasks: int, arguments: Any) -> None:
-    for thread in prange(len(work)):
-        _mix_share(*share(work, tasks, thread), arguments)
+    on_threads(_mix_share, work, tasks, arguments)

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from numba import prange
 from torch import Tensor
 
-from unweather.ops._cpu.running import Array, helper, kernel, launch, share
+from unweather.ops._cpu.running import Array, helper, kernel, launch
 from unweather.ops._cpu.simd import get, put
+from unweather.ops._cpu.threads import on_threads
 
 
 def shuffle(large: Tensor, small: Tensor, side: int, undo: bool) -> None:
@@ -32,5 +32,4 @@ def _shuffle_share(_: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _shuffle(work: Array, tasks: int, arguments: Any) -> None:
-    for thread in prange(len(work)):
-        _shuffle_share(*share(work, tasks, thread), arguments)
+    on_threads(_shuffle_share, work, tasks, arguments)

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
 from unweather.ops import memory
-from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch, share
+from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch
 from unweather.ops._cpu.simd import LANES, get, order_pair, prefetch, put
+from unweather.ops._cpu.threads import on_threads
 from unweather.ops.kernels import in_int16
 
 _PLACE_BITS = 29
@@ -140,12 +140,10 @@ def _argsort_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _argsort(work: Array, tasks: int, arguments: Any) -> None:
-    short, long = work.view(np.uint32), work.view(np.int64)
-    for thread in prange(len(work)):
-        if arguments[0]:
-            _argsort_share(*share(short, tasks, thread), arguments)
-        else:
-            _argsort_share(*share(long, tasks, thread), arguments)
+    if arguments[0]:
+        on_threads(_argsort_share, work.view(np.uint32), tasks, arguments)
+    else:
+        on_threads(_argsort_share, work.view(np.int64), tasks, arguments)
 
 
 @inlined
@@ -196,9 +194,7 @@ def _planes_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _argsort_planes(work: Array, tasks: int, arguments: Any) -> None:
-    short, long = work.view(np.uint32), work.view(np.int64)
-    for thread in prange(len(work)):
-        if arguments[0]:
-            _planes_share(*share(short, tasks, thread), arguments)
-        else:
-            _planes_share(*share(long, tasks, thread), arguments)
+    if arguments[0]:
+        on_threads(_planes_share, work.view(np.uint32), tasks, arguments)
+    else:
+        on_threads(_planes_share, work.view(np.int64), tasks, arguments)

@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numba import prange
 from torch import Tensor
 
-from unweather.ops._cpu.running import Array, helper, kernel, launch, share
+from unweather.ops._cpu.running import Array, helper, kernel, launch
 from unweather.ops._cpu.simd import get, put
+from unweather.ops._cpu.threads import on_threads
 
 
 def add_stretched(x: Tensor, low: Tensor) -> Tensor:
@@ -30,5 +30,4 @@ def _add_share(_: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _add(work: Array, tasks: int, arguments: Any) -> None:
-    for thread in prange(len(work)):
-        _add_share(*share(work, tasks, thread), arguments)
+    on_threads(_add_share, work, tasks, arguments)

@@ -6,7 +6,6 @@ The expanded rows live in a ring that is as high as the filter, so the wide maps
 from typing import Any
 
 import numpy as np
-from numba import prange
 from torch import Tensor
 
 from unweather.ops import memory
@@ -14,7 +13,7 @@ from unweather.ops._cpu.comparing import Sums, compare, read_tally, tally_size
 from unweather.ops._cpu.pairs import pair_of_bfloat16
 from unweather.ops._cpu.row_filters import gate_pairs, gate_scales, spread_row
 from unweather.ops._cpu.rows import NO_NORM, ROWS, add_rows, copy, copy_rows, multiply, pitch_for
-from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch, share, use_threads
+from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch, threads_for
 from unweather.ops._cpu.simd import (
     LANES,
     SPAN,
@@ -23,6 +22,7 @@ from unweather.ops._cpu.simd import (
     repeat,
     store,
 )
+from unweather.ops._cpu.threads import on_threads
 from unweather.ops._cpu.weights import Weights, lay_out
 from unweather.ops.channels import Affine, Norm
 from unweather.ops.kernels import in_int16
@@ -61,7 +61,7 @@ def spread(front: Tensor, x: Tensor, expand: Tensor, taps: Tensor, paired: bool 
 def compare_spread(front: Tensor, x: Tensor, expand: Tensor, taps: Tensor) -> tuple[Sums, Tensor]:
     """Of `spread`'s five parts: the `gram` of the first two and of the next two, and the last."""
     batch, part = len(x), len(expand) // 5
-    tallies = x.new_zeros(use_threads(batch * x.shape[2]), 2 * batch, tally_size(part, part))
+    tallies = x.new_zeros(threads_for(batch * x.shape[2]), 2 * batch, tally_size(part, part))
     last = Weights(taps, part, 2 * part + ROWS)
     out = _launch(SPREAD, front, x, (expand, None), taps, last, None, tallies)
     return read_tally(tallies.sum(0), part, part), out
@@ -180,5 +180,4 @@ def _strips_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _strips(work: Array, tasks: int, arguments: Any) -> None:
-    for thread in prange(len(work)):
-        _strips_share(*share(work, tasks, thread), arguments)
+    on_threads(_strips_share, work, tasks, arguments)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
@@ -13,8 +12,9 @@ from unweather.ops import memory
 from unweather.ops._cpu.maths import Vector, direction
 from unweather.ops._cpu.planes import filter_plane, frame_for, shifts_for
 from unweather.ops._cpu.rows import copy, copy_rows, pitch_for
-from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch, share
+from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch
 from unweather.ops._cpu.simd import LANES, floor, if_less, load, multiply_add, repeat, sqrt, store
+from unweather.ops._cpu.threads import on_threads
 
 
 def vote(x: Tensor, bins: int) -> Tensor:
@@ -90,8 +90,7 @@ def _vote_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _vote(work: Array, tasks: int, arguments: Any) -> None:
-    for thread in prange(len(work)):
-        _vote_share(*share(work, tasks, thread), arguments)
+    on_threads(_vote_share, work, tasks, arguments)
 
 
 @helper
@@ -119,8 +118,7 @@ def _pass_back_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _pass_back(work: Array, tasks: int, arguments: Any) -> None:
-    for thread in prange(len(work)):
-        _pass_back_share(*share(work, tasks, thread), arguments)
+    on_threads(_pass_back_share, work, tasks, arguments)
 
 
 voted: Callable[..., Tensor] = Vote.apply

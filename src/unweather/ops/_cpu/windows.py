@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numba import prange
 from torch import Tensor
 
 from unweather.ops import memory
 from unweather.ops._cpu.rows import ROWS, copy, copy_rows, product_block
-from unweather.ops._cpu.running import NOTHING, Array, helper, inlined, kernel, launch, share
+from unweather.ops._cpu.running import NOTHING, Array, helper, inlined, kernel, launch
 from unweather.ops._cpu.scores import (
     add_shapes,
     exponentiate,
@@ -27,6 +26,7 @@ from unweather.ops._cpu.simd import (
     repeat,
     store,
 )
+from unweather.ops._cpu.threads import on_threads
 
 
 def attend_with_tables(qkv: Tensor, codes: Tensor, query: Tensor, key: Tensor) -> Tensor:
@@ -142,11 +142,9 @@ _share_with_tables, _share_with_bias = _attending(_add_tables), _attending(_add_
 
 @kernel
 def _with_tables(work: Array, tasks: int, arguments: Any) -> None:
-    for thread in prange(len(work)):
-        _share_with_tables(*share(work, tasks, thread), arguments)
+    on_threads(_share_with_tables, work, tasks, arguments)
 
 
 @kernel
 def _with_bias(work: Array, tasks: int, arguments: Any) -> None:
-    for thread in prange(len(work)):
-        _share_with_bias(*share(work, tasks, thread), arguments)
+    on_threads(_share_with_bias, work, tasks, arguments)

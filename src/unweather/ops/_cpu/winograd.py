@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 from unweather.ops import memory
 from unweather.ops._cpu import winograd_kernels as kernels
 from unweather.ops._cpu.rows import ROWS
-from unweather.ops._cpu.running import use_threads
+from unweather.ops._cpu.running import threads_for
 from unweather.ops._cpu.simd import LANES
 from unweather.ops._cpu.weights import in_columns, kept
 from unweather.ops.kernels import in_int16
@@ -38,9 +38,9 @@ def _whole_vectors(x: Tensor, axis: int) -> Tensor:
 def _workspace(x: Tensor, group: int, channels: int) -> Any:
     batch, height, width, _ = x.shape
     patches = batch * -(-height // 4) * -(-width // 4)
-    threads = use_threads(patches)
+    threads = threads_for(patches)
     # The extra lanes keep the planes out of each other's cache sets.
-    return memory.empty(3 * threads, 1, kernels.POINTS, group * channels + LANES).zero_().numpy()
+    return memory.empty(threads, 3, 1, kernels.POINTS, group * channels + LANES).zero_().numpy()
 
 
 @kept
@@ -66,7 +66,7 @@ def _convolve(
     arrays = (each.detach().contiguous().numpy() for each in (x, filters, bias))
     group = _INT16_GROUP if in_int16() else _GROUP
     work = _workspace(x, group, max(x.shape[3], out.shape[3]))
-    kernels.convolve(*arrays, finish, other.numpy(), out.numpy(), work, group, in_int16())
+    kernels.convolve(work, (*arrays, finish, other.numpy(), out.numpy(), group, in_int16()))
     return out
 
 
@@ -87,9 +87,9 @@ def write_over(x: Tensor, weight1: Tensor, bias1: Tensor, weight2: Tensor, bias2
 def _weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
     channels = x.shape[3]
     work = _workspace(x, _GRADIENT_GROUP, channels)
-    threads, rows = len(work) // 3, channels + -channels % ROWS
+    threads, rows = len(work), channels + -channels % ROWS
     parts = x.new_empty(threads, kernels.POINTS, rows, channels)
-    kernels.correlate(x.numpy(), gradient.numpy(), parts.numpy(), work, _GRADIENT_GROUP)
+    kernels.correlate(work, (x.numpy(), gradient.numpy(), parts.numpy(), _GRADIENT_GROUP))
     taps = _FILTER_TRANSFORM.T.repeat(1, threads) @ parts.view(threads * kernels.POINTS, -1)
     return taps.view(3, 3, rows, channels)[:, :, :channels].permute(3, 2, 0, 1)
 

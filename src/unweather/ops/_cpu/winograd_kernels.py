@@ -10,7 +10,6 @@ Maps are contiguous (B, H, W, C) float32, with C a multiple of LANES.
 from typing import Any
 
 import numpy as np
-from numba import prange
 from numpy.typing import NDArray
 
 from unweather.ops._cpu.pairs import from_integers, store_paired
@@ -30,6 +29,7 @@ from unweather.ops._cpu.simd import (
     store,
     where_positive,
 )
+from unweather.ops._cpu.threads import on_threads
 
 Floats = NDArray[np.float32]
 
@@ -216,17 +216,6 @@ def _multiply_block(
 
 
 @helper
-def _buffers(work: Floats, thread: int) -> tuple[Floats, Floats, Floats]:
-    return work[3 * thread :], work[3 * thread + 1 :], work[3 * thread + 2 :]
-
-
-@helper
-def _share(x: Floats, work: Floats, thread: int) -> tuple[int, int]:
-    patches, threads = _patch_count(x), work.shape[0] // 3
-    return patches * thread // threads, patches * (thread + 1) // threads
-
-
-@helper
 def _multiply_points(
     inputs: Floats, filters: Floats, sums: Floats, channels: int, outputs: int, count: int,
     int16: bool,
@@ -249,13 +238,10 @@ def _multiply_points(
 
 
 @helper
-def _convolve_share(
-    x: Floats, filters: Floats, bias: Floats, finish: int, other: Floats, out: Floats,
-    work: Floats, group: int, int16: bool, thread: int,
-) -> None:  # fmt: skip
+def _convolve_share(work: Floats, begin: int, end: int, arguments: Any) -> None:
+    x, filters, bias, finish, other, out, group, int16 = arguments
     channels, plane = x.shape[3], work.shape[3]
-    inputs, sums, scratch = _buffers(work, thread)
-    (begin, end), units = _share(x, work, thread), POINTS * plane - group
+    inputs, sums, scratch, units = work, work[1:], work[2:], POINTS * plane - group
     for first in range(begin, end, group):
         count = min(group, end - first)
         for index in range(count):
@@ -272,12 +258,11 @@ def _convolve_share(
 
 
 @helper
-def _correlate_share(
-    x: Floats, gradient: Floats, out: Floats, work: Floats, group: int, thread: int
-) -> None:
+def _correlate_share(work: Floats, begin: int, end: int, arguments: Any) -> None:
+    x, gradient, out, group = arguments
     channels, plane, rows = x.shape[3], work.shape[3], out.shape[2]
-    inputs, gradients, scratch = _buffers(work, thread)
-    begin, end = _share(x, work, thread)
+    inputs, gradients, scratch = work, work[1:], work[2:]
+    thread = -(-begin * len(out) // _patch_count(x))
     for first in range(begin, end, group):
         count = min(group, end - first)
         for index in range(count):
@@ -296,24 +281,19 @@ def _correlate_share(
 
 
 @kernel
-def convolve(
-    x: Floats, filters: Floats, bias: Floats, finish: int, other: Floats, out: Floats,
-    work: Floats, group: int, int16: bool,
-) -> None:  # fmt: skip
+def convolve(work: Floats, arguments: Any) -> None:
     """Convolve with (POINTS, M / LANES, C, LANES) transformed filters, `group` patches at a time.
 
-    In int16 they are as from `weights.in_columns`. `work` is (3 * threads, 1, POINTS, more than
+    In int16 they are as from `weights.in_columns`. `work` is (threads, 3, 1, POINTS, more than
     group * max(M, C)).
     """
-    for thread in prange(work.shape[0] // 3):
-        _convolve_share(x, filters, bias, finish, other, out, work, group, int16, np.intp(thread))
+    on_threads(_convolve_share, work, _patch_count(arguments[0]), arguments)
 
 
 @kernel
-def correlate(x: Floats, gradient: Floats, out: Floats, work: Floats, group: int) -> None:
+def correlate(work: Floats, arguments: Any) -> None:
     """Each thread's part of the transformed filters' gradient.
 
     `out` is (threads, POINTS, C rounded up to ROWS, C); the rows past C are meaningless.
     """
-    for thread in prange(work.shape[0] // 3):
-        _correlate_share(x, gradient, out, work, group, np.intp(thread))
+    on_threads(_correlate_share, work, _patch_count(arguments[0]), arguments)
