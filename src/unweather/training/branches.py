@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from unweather.errors import UsageError
 from unweather.fixes import COLOUR_FIXES, LOCAL_FIXES
 from unweather.models import PriorNet
+from unweather.models.priornet.survey import joint_odds
 from unweather.models.priornet.transforms import place_of
 
 
@@ -87,7 +88,7 @@ class JudgeBranch(Branch):
 
     def forward(self, images: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
         by_colour = self.surveyor.colour(images).odds[:, :1]
-        return images, (by_colour + self.taught()(images)) / 2
+        return images, joint_odds(by_colour, self.taught()(images))
 
 
 BRANCHES: dict[str, type[Branch]] = {

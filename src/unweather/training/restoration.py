@@ -24,7 +24,7 @@ from unweather.evaluation.restoration import score_pairs
 from unweather.fixes import Fix
 from unweather.inference.restorer import Restorer, usual_precision
 from unweather.models import contract_of
-from unweather.training.branches import BRANCHES, Branch
+from unweather.training.branches import BRANCHES
 from unweather.training.networks import as_restorer, starting_network
 from unweather.training.problem import Measures, Run, naming, open_library, refuse_overlap, split
 from unweather.training.recipe import Recipe, TaskSettings
@@ -85,12 +85,12 @@ class Restoration:
         return torch.stack(terms).sum()
 
     def validate(self, network: nn.Module, precision: torch.dtype) -> Measures:
-        restore, measures = self._patch_restorer(network, precision), {}
+        answer, measures = self._patch_restorer(network, precision), {}
         for name, patches in self.patches.items():
-            psnr, ssim = Protocol().score(restore(patches).clamp(0, 1), patches.clean)
+            restored, odds = answer(patches)
+            psnr, ssim = Protocol().score(restored.clamp(0, 1), patches.clean)
             measures[name] = {"psnr": psnr, "ssim": ssim}
-            if self.branch:
-                odds = _answers(self.branch(network), patches)[1]
+            if odds is not None:
                 right = (odds > 0) == _truth_of(odds, patches.present).bool()
                 measures[name]["top1"] = 100 * right.all(1).float().mean().item()
         for name, wanted in self.recipe.validation.items():
@@ -110,19 +110,26 @@ class Restoration:
             shown = Patches(*(torch.cat([batch[:each] for batch in side]) for side in sides))
         else:
             shown = self.source.batch(0, range(_SAMPLES), _SAMPLES, self.recipe.stages[0].size)
-        restored = self._patch_restorer(network, precision)(shown)
+        restored = self._patch_restorer(network, precision)(shown)[0]
         rows = (ops.enlarge(shown.damaged, self.recipe.scale), restored, shown.clean)
         return torch.cat([torch.cat(list(row), 2) for row in rows], 1).clamp(0, 1)
 
     def _patch_restorer(
         self, network: nn.Module, precision: torch.dtype
-    ) -> Callable[[Patches], Tensor]:
+    ) -> Callable[[Patches], tuple[Tensor, Tensor | None]]:
+        """It gives the restored patches, and a branch's log-odds."""
         if self.branch is None:
             restorer = self._restorer(network, precision)
-            return lambda patches: restorer(patches.damaged)
+            return lambda patches: (restorer(patches.damaged), None)
         # A branch is told what to fix, so that it is scored apart from the other.
-        pupil = self.branch(network)
-        return lambda patches: _answers(pupil, patches)[0]
+        pupil, device = self.branch(network), next(network.parameters()).device
+
+        @torch.no_grad()
+        def answer(patches: Patches) -> tuple[Tensor, Tensor]:
+            restored, odds = pupil(patches.damaged.to(device), patches.asked.to(device))
+            return restored.cpu(), odds.cpu()
+
+        return answer
 
     def _restorer(self, network: nn.Module, precision: torch.dtype, fix: Fix = None) -> Restorer:
         # As `eval` would run it, unless the run was told to keep out of bfloat16.
@@ -166,12 +173,6 @@ class Restoration:
         checked["hold_out"] = [pair for pairs in held.values() for pair in pairs]
         targets = {place: [pair.clean for pair in pairs] for place, pairs in checked.items()}
         refuse_overlap(self.recipe, library, [pair.clean for pair in trained], targets)
-
-
-@torch.no_grad()
-def _answers(pupil: Branch, patches: Patches) -> list[Tensor]:
-    device = next(pupil.parameters()).device
-    return [each.cpu() for each in pupil(patches.damaged.to(device), patches.asked.to(device))]
 
 
 def _truth_of(odds: Tensor, present: Tensor) -> Tensor:

@@ -145,11 +145,15 @@ class Surveyor(nn.Module):
         doubted = by_colour > _PLAINLY_CLEAR
         if ops.is_eager(thumbnail) and not doubted.any():
             return by_colour
-        both = by_colour + ops.precise(self.judge(thumbnail))[:, 0]
-        return torch.where(doubted, both / 2, by_colour)
+        by_judge = ops.precise(self.judge(thumbnail))[:, 0]
+        return torch.where(doubted, joint_odds(by_colour, by_judge), by_colour)
 
     def _gate(self, name: str, odds: Tensor) -> Tensor:
         return (_STEEPNESS * (odds - self.thresholds[name])).sigmoid()
+
+
+def joint_odds(by_colour: Tensor, by_judge: Tensor) -> Tensor:
+    return (by_colour + by_judge) / 2
 
 
 def picker(images: Tensor) -> Pick:

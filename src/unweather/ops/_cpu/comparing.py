@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from unweather.ops._cpu.pairs import (
@@ -24,7 +25,6 @@ from unweather.ops._cpu.running import (
     inlined,
     kernel,
     launch,
-    threads_for,
 )
 from unweather.ops._cpu.simd import (
     HALF,
@@ -51,7 +51,7 @@ def gram(a: Tensor, b: Tensor | None) -> Sums:
     (batch, tall, pixels), wide = a.shape, (a if b is None else b).shape[1]
     chunk = min(pixels, 512)
     # Each part of the pixels has sums of its own, so that threads share none.
-    parts = min(-(-threads_for(2**30) // batch), -(-pixels // chunk))
+    parts = min(-(-torch.get_num_threads() // batch), -(-pixels // chunk))
     sums, pitch = a.new_zeros(batch, parts, tally_size(tall, wide)), pitch_for(chunk)
     launch(
         _gram, batch * parts, (tall + wide + ROWS) * pitch,

@@ -22,7 +22,7 @@ from unweather.ops._cpu.simd import (
     repeat,
     store,
 )
-from unweather.ops._cpu.threads import on_threads
+from unweather.ops._cpu.threads import on_threads, row_of
 from unweather.ops._cpu.weights import Weights, lay_out
 from unweather.ops.channels import Affine, Norm
 from unweather.ops.kernels import in_int16
@@ -114,7 +114,7 @@ def _strips_share(work: Array, begin: int, end: int, arguments: Any) -> None:
     int16, tally, threads, batch = arguments[18:]
     given, gated, projected = get(starts, 0), get(starts, 1), get(starts, 2)
     reach, plane = 3 if kind == PAIRS else 1, height * width
-    slots, thread = 2 * reach + 1, -(-begin * threads // (batch * height))
+    slots, thread = 2 * reach + 1, row_of(begin, batch * height, threads)
     for task in range(begin, end):
         image, y = task // height, task % height
         fresh, to = task == begin or y == 0, image * outputs * plane + y * width

@@ -12,7 +12,7 @@ from numba import intp, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from unweather.ops._cpu.running import Array, helper
+from unweather.ops._cpu.running import Array, helper, inlined
 
 # A search from PyTorch's library ends in the runtime that it was built with.
 _RUNTIME = ctypes.CDLL(torch._C.__file__)
@@ -30,6 +30,12 @@ def _openmp(builder: Any, name: str, *arguments: Any) -> Any:
 @helper
 def _share(work: Array, tasks: int, row: int) -> tuple[Array, int, int]:
     return work[row], tasks * row // len(work), tasks * (row + 1) // len(work)
+
+
+@inlined
+def row_of(begin: int, tasks: int, rows: int) -> int:
+    """The row of `work` whose run of tasks begins there."""
+    return -(-begin * rows // tasks)
 
 
 def _compiled(function: Any, *kinds: Any) -> Any:

@@ -29,7 +29,7 @@ from unweather.ops._cpu.simd import (
     store,
     where_positive,
 )
-from unweather.ops._cpu.threads import on_threads
+from unweather.ops._cpu.threads import on_threads, row_of
 
 Floats = NDArray[np.float32]
 
@@ -262,7 +262,7 @@ def _correlate_share(work: Floats, begin: int, end: int, arguments: Any) -> None
     x, gradient, out, group = arguments
     channels, plane, rows = x.shape[3], work.shape[3], out.shape[2]
     inputs, gradients, scratch = work, work[1:], work[2:]
-    thread = -(-begin * len(out) // _patch_count(x))
+    thread = row_of(begin, _patch_count(x), len(out))
     for first in range(begin, end, group):
         count = min(group, end - first)
         for index in range(count):
