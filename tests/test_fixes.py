@@ -119,6 +119,18 @@ def test_fog_alone_keeps_its_colour_and_a_scene_its_guessed_airlight():
     assert torch.equal(guess.lit_as(fog + torch.rand_like(fog) / 8).airlight, guess.airlight)
 
 
+def test_thick_fog_that_dims_away_from_the_sun_is_cleared_mildly_and_stays_light():
+    fog = torch.linspace(0.9, 0.45, 128).repeat(1, 3, 128, 1)
+    fog[..., 100:110, 60:64] -= 0.05
+    guess = Dehazing(torch.full((1, 2, 4, 4), 9.0), torch.full((1, 3, 1, 1), 0.9))
+    whole = fog, place_of(fog, 0, 0, 128, 128), torch.ones(1)
+    clear = guess.fitted_to(fog)(*whole)
+    assert guess.lit_as(fog)(*whole)[..., -1].max() < 0 < 0.15 < clear[..., -1].min()
+    assert clear[0, 0, 90, 62] - clear[0, 0, 105, 62] == pytest.approx(0.11, abs=0.01)
+    scene = guess.shaded_as(fog + torch.rand_like(fog) / 8)
+    assert (scene.shade.min(), scene.most) == (1, 2.5)
+
+
 def dehazed_view(sky, ground):
     view = torch.tensor(sky).view(1, 3, 1, 1).repeat(1, 1, 128, 128)
     view[..., 64:, :] = ground + torch.rand(64, 128) / 4
