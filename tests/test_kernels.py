@@ -68,13 +68,17 @@ CASES = {
         lambda b, c, h, w: [(b, c, c)] * 2,
     ),
     "cosines": (lambda x, y: ops.cosines(x.flatten(2), y), lambda b, c, h, w: [(b, 5, h * w)]),
+    "affinities": (
+        lambda x, y, heat: ops.affinities(3 * heat, x.flatten(2).repeat(2, 1, 1), y),
+        lambda b, c, h, w: [(2 * b, c, h * w), (2, 1, 1)],
+    ),
     "spread": (
         lambda x, front, *weights: ops.spread(front, x, *weights),
         lambda b, c, h, w: [(b, (c + 1) // 2, h, w), (5 * c, c, 1, 1), (5 * c, 1, 3, 3)],
     ),
     "compare_spread": (
         lambda x, front, *weights: torch.cat(ops.compare_spread(front, x, *weights), 2),
-        lambda b, c, h, w: [(b, (c + 1) // 2, h, w), (5 * c, c, 1, 1), (5 * c, 1, 3, 3)],
+        lambda b, c, h, w: [*CASES["spread"][1](b, c, h, w), (1, 1, 1)],
     ),
     "gate_scales around": (
         lambda x, *w: ops.gate_scales(x, *w[:3], None, w[3], norm(*w[4:])),
@@ -101,6 +105,10 @@ CASES = {
     "positions": (
         lambda x, *parts: slices(ops.attend_over_positions, x.flatten(2)[:, None, :, :400], *parts),
         lambda b, c, h, w: [(3, 2, 1, c), (3, 2, 1, c), (2, 1), (2, 1, c), (1, c)],
+    ),
+    "channels": (
+        lambda x, *parts: slices(ops.attend_over_channels, x.transpose(1, 2), *parts),
+        lambda b, c, h, w: [(3, 2, h, c), (3, 2, h, c), (2, h), (2, h, c), (h, c)],
     ),
     "unshuffled": (lambda x: ops.unshuffled(x.repeat(1, 1, 3, 3), 3), lambda b, c, h, w: []),
     "shuffled": (lambda *xs: ops.shuffled(ops.joined(*xs)), lambda b, c, h, w: [(b, 3 * c, h, w)]),
@@ -256,12 +264,15 @@ def test_int16_products_pass_nan_on(name):
 
 
 @given(MAPS)
-def test_a_pair_of_bfloat16_gives_the_cosines_of_its_halves(shape):
-    x, others = torch.randn(shape), [torch.randn(each) for each in CASES["spread"][1](*shape)]
+def test_a_pair_of_bfloat16_gives_the_affinities_of_its_halves(shape):
+    x, others = (
+        torch.randn(shape),
+        [torch.randn(each) for each in CASES["compare_spread"][1](*shape)],
+    )
     wanted = CASES["compare_spread"][0](x.double(), *(each.double() for each in others))
     with in_int16():
-        (first,), (second,), v = ops.spread_in_pairs(others[0], x, *others[1:])
-        ours = [*(ops.cosines(pair.flatten(2)) for pair in (first, second)), v.flatten(2)]
+        *pairs, v = ops.spread_in_pairs(others[0], x, *others[1:3]).flatten(3).unbind(1)
+        ours = [*(ops.affinities(others[3], pair) for pair in pairs), v]
     assert (torch.cat(ours, 2) - wanted).norm() <= 5e-3 * wanted.norm()
 
 
@@ -340,10 +351,10 @@ def test_sorts_keep_ties_in_their_places(shape, levels):
             assert torch.equal(sort(keys).index.long(), sort(keys.double()).index)
 
 
-@given(MAPS, st.booleans(), st.booleans())
-def test_moving_equals_gathering_and_scattering(shape, shared, undo):
-    batch, channels, parts, count = shape
-    order = ops.Order.of(torch.rand(batch, 1 if shared else channels, count))
+@given(MAPS, st.booleans(), st.booleans(), st.integers(1, 3))
+def test_moving_equals_gathering_and_scattering(shape, shared, undo, piles):
+    batch, channels, parts, count = *shape[:3], shape[3] * piles
+    order = ops.Order.of(torch.rand(batch, 1 if shared else channels, count)).dealt(piles)
     move, x = order.undo if undo else order.apply, torch.rand(batch, parts, channels, count)
     wanted = move(x.requires_grad_())
     with on_kernels():
@@ -413,11 +424,11 @@ def test_gradients_along_the_axes_and_none_at_all_vote_as_in_pytorch():
 
 @pytest.mark.parametrize("scale", [1e-20, 30, 1e6])
 def test_gates_and_attention_hold_at_extremes(scale):
-    for name in ("gate_scales", "gate_pairs", "positions"):
+    for name in ("gate_scales", "gate_pairs", "positions", "channels", "affinities"):
         op, shapes = CASES[name]
         x, *others = (torch.randn(each) for each in ((1, 4, 9, 9), *shapes(1, 4, 9, 9)))
-        if name == "positions":
-            others[2] = torch.full((2, 1), min(scale, 200.0))
+        if name in ("positions", "channels"):
+            others[2].fill_(min(scale, 200.0))
         with ops.fast_kernels():
             assert_near(op(x * scale, *others), op(*(t.double() for t in (x * scale, *others))))
 

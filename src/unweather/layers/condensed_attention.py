@@ -80,7 +80,8 @@ class CondensedAttention(nn.Module):
         batch, channels, height, width = x.shape
         weights = weight_of(layer).reshape(self.groups, -1, channels // self.groups)
         rows = x.reshape(batch * self.groups, -1, height * width)
-        mixed = ops.mix_rows(weights.repeat(batch, 1, 1), rows).reshape(batch, -1, height, width)
+        weights = weights.expand(batch, -1, -1, -1).flatten(0, 1)
+        mixed = ops.mix_rows(weights, rows).reshape(batch, -1, height, width)
         bias = cast(Tensor, layer.bias)[:, None, None]
         return mixed.add_(bias) if ops.may_overwrite() else mixed + bias.to(mixed.dtype)
 

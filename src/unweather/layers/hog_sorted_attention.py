@@ -65,8 +65,13 @@ def _order_in_cells(keys: Tensor) -> ops.Order:
     """For the pixels of (B, 1, H, W), each of which stays in its cell."""
     height, width = keys.shape[2:]
     cells = keys.reshape(-1, height // _CELL, _CELL, width // _CELL, _CELL).transpose(2, 3)
-    within = ops.Order.of(cells.flatten(3)).index.reshape(cells.shape).transpose(2, 3)
-    rows, columns = (torch.arange(0, side, _CELL, device=keys.device) for side in (height, width))
-    corners = rows[:, None, None, None] * width + columns[:, None]
-    index = corners + within // _CELL * width + within % _CELL
+    within = ops.Order.of(cells.flatten(3)).index
+    rows, columns = (
+        torch.arange(0, side, _CELL, device=keys.device, dtype=within.dtype)
+        for side in (height, width)
+    )
+    corners = rows[:, None, None] * width + columns[:, None]
+    index = (
+        within.add(within // _CELL * (width - _CELL) + corners).reshape(cells.shape).transpose(2, 3)
+    )
     return ops.Order(index.reshape(keys.shape[0], 1, -1))

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unweather import ops
-from unweather.layers.parts import check_heads, convolution, weight_of
+from unweather.layers.parts import add_to, check_heads, convolution, weight_of
 from unweather.ops import Order
 
 Undo = Callable[[Tensor], Tensor]
@@ -55,40 +55,38 @@ class OrderedAttention(nn.Module, ABC):
     def bins(self, x: Tensor) -> Tensor:
         """The bin of each pixel in step 3, from 0, in the shape of the sort keys."""
         front = self.rearrange(x[:, : x.shape[1] // 2])[0]
-        index = self._order(ops.spread_in_pairs(front, x, *self._filters())[2]).index
+        index = self._order(ops.spread_in_pairs(front, x, *self._filters())[:, -1]).index
         count = index.shape[2]
         ranks = Order(index).undo(torch.arange(count, device=x.device).expand_as(index))
         bins = ranks[..., : x.shape[2] * x.shape[3]] // (count // self.heads)
         return bins.reshape(len(x), -1, *x.shape[2:])
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, *, around: ops.Norm | None = None) -> Tensor:
+        """With a norm `around` it, x + forward(norm(x)) in less memory."""
         half = x.shape[1] // 2
-        front, put_back = self.rearrange(x[:, :half])
-        out: Tensor = self.project(self._mix(front, x).reshape(x.shape).contiguous())
+        mixed, put_back = self._mix(x, around)
+        out: Tensor = self.project(mixed.reshape(x.shape).contiguous())
         if not ops.may_overwrite():
             front, rest = out.split([half, x.shape[1] - half], 1)
-            return torch.cat([put_back(front), rest], 1)
-        # Without the axis of a batch of one, PyTorch sees when it is already in its place.
-        out[:, :half].squeeze(0).copy_(put_back(out[:, :half]).squeeze(0))
-        return out
+            out = torch.cat([put_back(front), rest], 1)
+        else:
+            # Without the axis of a batch of one, PyTorch sees when it is already in its place.
+            out[:, :half].squeeze(0).copy_(put_back(out[:, :half]).squeeze(0))
+        return out if around is None else add_to(out, x)
 
     def _filters(self) -> tuple[Tensor, Tensor]:
         return weight_of(self.qkv), weight_of(self.qkv_depthwise)
 
-    def _mix(self, front: Tensor, x: Tensor) -> Tensor:
+    def _mix(self, x: Tensor, norm: ops.Norm | None) -> tuple[Tensor, Undo]:
+        x = x if norm is None else norm(x)
+        front, put_back = self.rearrange(x[:, : x.shape[1] // 2])
         if self.heads == 1 and self.shares_order:
-            return self._attend_as_one(*ops.compare_spread(front, x, *self._filters()))
-        first, second, v = ops.spread_in_pairs(front, x, *self._filters())
-        by_bin = self._order(v)
-        if self.heads == 1:
-            cosines = self._compare(first, by_bin), self._compare(second, by_bin)
-            mixed = self._attend_as_one(*cosines, by_bin.apply(v.flatten(2), overwrite=True))
-            return by_bin.undo(mixed, overwrite=True)
-        by_frequency = Order(by_bin.index.unflatten(2, (-1, self.heads)).mT.flatten(2))
-        values = self._whole_bins(v.flatten(2), 0)
-        one, other = self._attend(first, values, by_bin), self._attend(second, values, by_frequency)
-        both = one.mul_(other) if ops.may_overwrite() else one * other
-        return both[..., : v.shape[2] * v.shape[3]]
+            first, second, v = ops.compare_spread(front, x, *self._filters(), self.temperature)
+            return ops.product_of_mixes(first, second, v, overwrite=True), put_back
+        parts = ops.spread_in_pairs(front, x, *self._filters())
+        del front, x  # the next steps need their memory
+        attend = self._attend_as_one if self.heads == 1 else self._attend_in_bins
+        return attend(parts.flatten(3), self._order(parts[:, -1])), put_back
 
     def _order(self, v: Tensor) -> Order:
         return Order.of(self._whole_bins(self.sort_keys(v.detach()).flatten(2), math.inf))
@@ -99,22 +97,23 @@ class OrderedAttention(nn.Module, ABC):
             return F.pad(x, (0, missing), value=filler)
         return x
 
-    def _attend_as_one(self, first: Tensor, second: Tensor, v: Tensor) -> Tensor:
+    def _attend_as_one(self, parts: Tensor, order: Order) -> Tensor:
         """With one head, both kinds of row are whole channels."""
-        return ops.product_of_mixes(self._weights(first), self._weights(second), v, overwrite=True)
+        *pairs, v = ops.in_pairs(order.apply(parts, overwrite=True))
+        first, second = (ops.affinities(self.temperature, *pair) for pair in pairs)
+        return order.undo(ops.product_of_mixes(first, second, v, overwrite=True), overwrite=True)
+
+    def _attend_in_bins(self, parts: Tensor, order: Order) -> Tensor:
+        first, second, v = ops.in_pairs(self._whole_bins(parts, 0))
+        one, other = self._attend(first, v, order), self._attend(second, v, order.dealt(self.heads))
+        both = one.mul_(other) if ops.may_overwrite() else one * other
+        return both[..., : parts.shape[3]]
 
     def _attend(self, pair: tuple[Tensor, ...], v: Tensor, order: Order) -> Tensor:
-        mixed = ops.mix_rows(self._weights(self._compare(pair, order)), self._rows(order.apply(v)))
+        rows = (self._rows(order.apply(part, overwrite=True)) for part in pair)
+        weights, values = ops.affinities(self.temperature, *rows), self._rows(order.apply(v))
+        mixed = ops.mix_rows(weights, values, overwrite=True)
         return order.undo(mixed.reshape(v.shape), overwrite=True)
-
-    def _compare(self, pair: tuple[Tensor, ...], order: Order) -> Tensor:
-        parts = (self._whole_bins(part.flatten(2), 0) for part in pair)
-        return ops.cosines(*(self._rows(order.apply(part, overwrite=True)) for part in parts))
 
     def _rows(self, x: Tensor) -> Tensor:
         return x.reshape(x.shape[0] * self.heads, x.shape[1], -1)
-
-    def _weights(self, cosines: Tensor) -> Tensor:
-        scores = cosines.unflatten(0, (-1, self.heads)) * self.temperature
-        # A further score of zero is the 1 in the denominator: a row may attend to nothing.
-        return F.pad(scores, (0, 1)).softmax(-1)[..., :-1].flatten(0, 1)

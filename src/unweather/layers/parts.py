@@ -66,6 +66,11 @@ def linear(layer: nn.Module, x: Tensor) -> Tensor:
     return out
 
 
+def add_to(change: Tensor, x: Tensor) -> Tensor:
+    """In inference, over a `change` that nobody else holds."""
+    return change.add_(x) if ops.may_overwrite() and change.dtype == x.dtype else x + change
+
+
 def is_hooked(*modules: nn.Module) -> bool:
     """Whether somebody expects to see these, or their parts, called in the usual way."""
     if torch.compiler.is_compiling():  # which gains nothing from our shortcuts

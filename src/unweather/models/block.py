@@ -6,10 +6,22 @@ import torch
 from torch import Tensor, nn
 
 from unweather import ops
-from unweather.layers import CondensedAttention, DualAdaptiveBlock, GatedFeedForward
-from unweather.layers.parts import ChannelNorm, is_hooked
+from unweather.layers import (
+    CondensedAttention,
+    DualAdaptiveBlock,
+    GatedFeedForward,
+    HistogramAttention,
+    HogSortedAttention,
+)
+from unweather.layers.parts import ChannelNorm, add_to, is_hooked
 
-_TAKE_THE_NORM = (CondensedAttention, DualAdaptiveBlock, GatedFeedForward)
+_TAKE_THE_NORM = (
+    CondensedAttention,
+    DualAdaptiveBlock,
+    GatedFeedForward,
+    HistogramAttention,
+    HogSortedAttention,
+)
 
 
 class TransformerBlock(nn.Module):
@@ -36,8 +48,7 @@ def _add(layer: nn.Module, norm: nn.Module, x: Tensor) -> Tensor:
     elif type(layer) in _TAKE_THE_NORM and type(norm) is ChannelNorm:
         total = layer(x, around=norm.as_op())
     else:
-        change = layer(norm(x))
-        total = change.add_(x) if change.dtype == x.dtype else x + change
+        total = add_to(layer(norm(x)), x)
     return total
 
 
@@ -45,6 +56,13 @@ class Stage(nn.Sequential):
     def forward(self, input: Tensor) -> Tensor:
         out: Tensor = super().forward(input.contiguous())  # type: ignore[no-untyped-call]
         return out
+
+
+def steps_of(stage: nn.Module, x: Tensor) -> list[nn.Module]:
+    """To call in turn. A call of the whole stage would hold x's memory until its last block."""
+    if type(stage) is Stage and ops.may_overwrite() and x.is_contiguous() and not is_hooked(stage):
+        return list(stage)
+    return [stage]
 
 
 def sharing_memory() -> AbstractContextManager[object]:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from unweather import ops
 from unweather.layers.parts import convolution
-from unweather.models.block import Stage, TransformerBlock, sharing_memory
+from unweather.models.block import Stage, TransformerBlock, sharing_memory, steps_of
 from unweather.models.contract import Contract
 
 
@@ -91,7 +91,10 @@ class SortingUNet(nn.Module):
             x = self.encoders[level + 1](self.add_image[level](x))
         for level in reversed(range(len(skips))):
             x = ops.joined(ops.shuffled(self.ups[level](x)), skips.pop())
-            x = self.decoders[level](self.add_skip[level](x))
-        x = self.refinement(x)
+            x = self.add_skip[level](x)
+            for step in steps_of(self.decoders[level], x):
+                x = step(x)
+        for step in steps_of(self.refinement, x):
+            x = step(x)
         correction: Tensor = self.head(x)
         return correction

@@ -10,6 +10,7 @@ from unweather.ops.bands import in_bands, mean_of
 from unweather.ops.channels import (
     Norm,
     add_pointwise,
+    affinities,
     cosines,
     mix_rows,
     normed_pointwise,
@@ -25,6 +26,7 @@ from unweather.ops.filtering import (
     depthwise,
     gate_pairs,
     gate_scales,
+    in_pairs,
     spread,
     spread_in_pairs,
 )
@@ -66,6 +68,7 @@ __all__ = [
     "add_enlarged",
     "add_pointwise",
     "added",
+    "affinities",
     "attend_in_heads",
     "attend_over_channels",
     "attend_over_positions",
@@ -92,6 +95,7 @@ __all__ = [
     "hog_features",
     "idct2",
     "in_bands",
+    "in_pairs",
     "int16_products",
     "is_captured",
     "is_eager",

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unweather.ops.kernels import may_overwrite, suit_kernels
+from unweather.ops.kernels import may_overwrite, needs_gradient, suit_kernels
 from unweather.ops.precision import precise
 
 LEAST_SQUARE = 1e-24
@@ -90,8 +90,8 @@ def _suits_inference(x: Tensor, weight: Tensor, bias: Tensor | None, *more: Tens
     )
 
 
-def mix_rows(weights: Tensor, x: Tensor) -> Tensor:
-    """(B, M, K) @ (B, K, N)."""
+def mix_rows(weights: Tensor, x: Tensor, overwrite: bool = False) -> Tensor:
+    """(B, M, K) @ (B, K, N). With `overwrite`, inference may reuse x."""
     if (
         suit_kernels(x, weights)
         and x.dim() == weights.dim() == 3
@@ -99,12 +99,14 @@ def mix_rows(weights: Tensor, x: Tensor) -> Tensor:
     ):
         from unweather.ops._cpu import products
 
-        return products.mixed(weights, x, None)
+        if needs_gradient(weights, x):
+            return products.mixed(weights, x, None)
+        return products.mix(weights, x, over=overwrite and may_overwrite())
     return weights @ x
 
 
 def product_of_mixes(first: Tensor, second: Tensor, x: Tensor, overwrite: bool = False) -> Tensor:
-    """`mix_rows` by each of two weights, multiplied. With `overwrite`, inference may reuse x."""
+    """`mix_rows` by each of two weights, multiplied."""
     if suit_kernels(x, first, second, trains=False) and x.dim() == first.dim() == 3:
         from unweather.ops._cpu import products
 
@@ -118,19 +120,32 @@ def product_of_mixes(first: Tensor, second: Tensor, x: Tensor, overwrite: bool =
     return mix_rows(first, x) * mix_rows(second, x)
 
 
-def cosines(a: Tensor, b: Tensor | None = None) -> Tensor:
-    """Between each row of (B, R, N) and each of (B, S, N), which `spread_in_pairs` may make one."""
-    if b is None:
-        from unweather.ops._cpu.comparing import gram
-
-        return as_cosines(*gram(a, None))
+def cosines(a: Tensor, b: Tensor) -> Tensor:
+    """Between each row of (B, R, N) and each of (B, S, N)."""
     if suit_kernels(a, b) and a.dim() == b.dim() == 3 and a.shape[::2] == b.shape[::2]:
         from unweather.ops._cpu import products
 
-        return as_cosines(*products.compared(a, b))
+        dots, *squares = products.compared(a, b)
+        left, right = (square.clamp(min=LEAST_SQUARE).rsqrt() for square in squares)
+        return (dots * left[:, :, None]).mul_(right[:, None])
     return unit_length(a, -1) @ unit_length(b, -1).mT
 
 
-def as_cosines(dots: Tensor, *squares: Tensor) -> Tensor:
-    left, right = (square.clamp(min=LEAST_SQUARE).rsqrt() for square in squares)
-    return (dots * left[:, :, None]).mul_(right[:, None])
+def affinities(temperature: Tensor, q: Tensor, k: Tensor | None = None) -> Tensor:
+    """exp(S) / (1 + Σ exp(S)), where S is the `cosines` of two (B · heads, R, N) by a temperature.
+
+    That is (heads, 1, 1). `spread_in_pairs` may make q and k one.
+    """
+    if k is None or (
+        suit_kernels(q, k, temperature, trains=False)
+        and q.dim() == 3
+        and q.shape == k.shape
+        and len(q) % temperature.numel() == 0
+    ):
+        from unweather.ops._cpu.affinities import weigh
+        from unweather.ops._cpu.comparing import tallied
+
+        return weigh(tallied(q, k), temperature, q.shape[1])
+    scores = cosines(q, k).unflatten(0, (-1, len(temperature))) * temperature
+    # A further score of zero is the 1 in the denominator: a row may attend to nothing.
+    return F.pad(scores, (0, 1)).softmax(-1)[..., :-1].flatten(0, 1)

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unweather.ops.channels import Affine, Norm, as_cosines, cosines, fits_pointwise, pointwise
+from unweather.ops.channels import Affine, Norm, affinities, fits_pointwise, pointwise
 from unweather.ops.kernels import in_int16, suit_kernels
 
 Pair = tuple[Tensor, ...]
@@ -44,40 +44,47 @@ def spread(front: Tensor, x: Tensor, expand: Tensor, taps: Tensor) -> Tensor:
     return depthwise(pointwise(torch.cat([front, x[:, front.shape[1] :]], 1), expand), taps)
 
 
-def spread_in_pairs(
-    front: Tensor, x: Tensor, expand: Tensor, taps: Tensor
-) -> tuple[Pair, Pair, Tensor]:
-    """`spread` as (q1, k1), (q2, k2) and v. Each pair is for `cosines`, and may be moved first.
+def spread_in_pairs(front: Tensor, x: Tensor, expand: Tensor, taps: Tensor) -> Tensor:
+    """`spread` as (B, 5, C, H, W): q1, k1, q2, k2 and v.
 
-    Beside int16 products a pair is one tensor, with two bfloat16 in the bits of each value.
+    Beside int16 products there are 3 parts, as a q and its k become one: two bfloat16 in the bits
+    of each value. Such a pair may be moved, and then given to `affinities`.
     """
     if _suit_spreading(front, x, expand, taps) and in_int16() and len(expand) % 5 == 0:
         from unweather.ops._cpu import strips
 
-        first, second, v = strips.spread(front, x, expand, taps, paired=True).chunk(3, 1)
-        return (first,), (second,), v
-    q1, k1, q2, k2, v = spread(front, x, expand, taps).unflatten(1, (5, -1)).unbind(1)
-    return (q1, k1), (q2, k2), v
+        return torch.unflatten(strips.spread(front, x, expand, taps, paired=True), 1, (3, -1))
+    return torch.unflatten(spread(front, x, expand, taps), 1, (5, -1))
+
+
+def in_pairs(parts: Tensor) -> tuple[Pair, Pair, Tensor]:
+    """What `spread_in_pairs` gave, as (q1, k1), (q2, k2) and v."""
+    *pairs, v = parts.unbind(1)
+    return tuple(pairs[: len(pairs) // 2]), tuple(pairs[len(pairs) // 2 :]), v
 
 
 def compare_spread(
-    front: Tensor, x: Tensor, expand: Tensor, taps: Tensor
+    front: Tensor, x: Tensor, expand: Tensor, taps: Tensor, temperature: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """With `spread` cut into q1, k1, q2, k2 and v, each (B, C, pixels): both `cosines`, and v."""
-    if _suit_spreading(front, x, expand, taps) and len(expand) % 5 == 0:
+    """For one head: the `affinities` of both pairs of `spread_in_pairs`, and v as (B, C, N)."""
+    if (
+        _suit_spreading(front, x, expand, taps, temperature)
+        and len(expand) % 5 == 0
+        and temperature.numel() == 1
+    ):
         from unweather.ops._cpu import strips
+        from unweather.ops._cpu.affinities import weigh
 
-        sums, values = strips.compare_spread(front, x, expand, taps)
-        both = as_cosines(*sums)
-        return both[::2], both[1::2], values.flatten(2)
-    *pairs, v = spread_in_pairs(front, x, expand, taps)
-    first, second = (cosines(*(part.flatten(2) for part in pair)) for pair in pairs)
-    return first, second, v.flatten(2)
+        tallies, v = strips.compare_spread(front, x, expand, taps)
+        both = weigh(tallies, temperature, v.shape[1])
+        return both[::2], both[1::2], v.flatten(2)
+    first, second, v = in_pairs(spread_in_pairs(front, x, expand, taps).flatten(3))
+    return affinities(temperature, *first), affinities(temperature, *second), v
 
 
-def _suit_spreading(front: Tensor, x: Tensor, expand: Tensor, taps: Tensor) -> bool:
+def _suit_spreading(front: Tensor, x: Tensor, expand: Tensor, taps: Tensor, *more: Tensor) -> bool:
     return (
-        suit_kernels(x, front, expand, taps, trains=False)
+        suit_kernels(x, front, expand, taps, *more, trains=False)
         and x.dim() == 4
         and front.shape == x[:, : front.shape[1]].shape
         and fits_pointwise(x.shape[1], expand)

@@ -21,9 +21,13 @@ class Order:
     (tensor([[[10, 20, 30]]]), tensor([[[30, 10, 20]]]))
     """
 
-    def __init__(self, index: Tensor) -> None:
+    def __init__(self, index: Tensor, piles: int = 1) -> None:
         """`index` is (B, 1 or C, N), and each of its rows must be a permutation."""
-        self.index = index
+        self.index, self._piles = index, piles
+
+    def dealt(self, piles: int) -> Self:
+        """Every n-th place from the first, then every n-th from the second, and so on."""
+        return type(self)(self.index, piles)
 
     @classmethod
     def of(cls, keys: Tensor) -> Self:
@@ -55,11 +59,19 @@ class Order:
         return self._move(x, True, overwrite)
 
     def _move(self, x: Tensor, undo: bool, overwrite: bool) -> Tensor:
-        index = (self.index[:, None] if x.dim() == 4 else self.index).expand_as(x)
-        if suit_kernels(x) and self.index.shape[::2] == (len(x), x.shape[-1]):
+        index, piles = self.index, self._piles
+        if (
+            suit_kernels(x)
+            and x.dim() in (3, 4)
+            and index.shape in [(len(x), rows, x.shape[-1]) for rows in (1, x.shape[-2])]
+            and x.shape[-1] % piles == 0
+        ):
             from unweather.ops._cpu import moving
 
             if needs_gradient(x):
-                return moving.moved(x, self.index.int(), undo)
-            return moving.move(x, self.index.int(), undo, overwrite and may_overwrite())
+                return moving.moved(x, index.int(), piles, undo)
+            return moving.move(x, index.int(), piles, undo, overwrite and may_overwrite())
+        if piles > 1:
+            index = index.unflatten(2, (-1, piles)).mT.flatten(2)
+        index = (index[:, None] if x.dim() == 4 else index).expand_as(x)
         return torch.empty_like(x).scatter_(-1, index, x) if undo else x.gather(-1, index)

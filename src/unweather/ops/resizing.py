@@ -17,10 +17,9 @@ def enlarge(x: Tensor, scale: int) -> Tensor:
 
 def add_enlarged(x: Tensor, small: Tensor) -> Tensor:
     """x plus a bilinear enlargement of `small` to its size. In inference this may write over x."""
-    fits = x.dim() == 4 and x.shape[:2] == small.shape[:2]
+    fits = x.dim() == small.dim() == 4 and x.shape[:2] == small.shape[:2]
     if may_overwrite() and suit_kernels(x, small) and fits:
         from unweather.ops._cpu.stretching import add_stretched
 
-        wide = F.interpolate(small, (small.shape[2], x.shape[3]), mode="bilinear")
-        return add_stretched(x.contiguous(), wide)
+        return add_stretched(x.contiguous(), small)
     return x + F.interpolate(small, x.shape[2:], mode="bilinear")

@@ -4,6 +4,7 @@ Each channel is cut into n slices, and each slice has its own q, k and v: a gain
 that channel. A `Slicing` holds those, and how the slices are fused again.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -25,12 +26,26 @@ class Slicing(NamedTuple):
     bias: Tensor
 
 
+def _for_kernels(x: Tensor, slicing: Slicing, worth: bool | None = None) -> Tensor | None:
+    """If they may run, (7, n, G, r): the gains of q, k and v, their offsets, and the fusing."""
+    if not suit_kernels(x, *slicing, trains=False, worth=worth) or x.dim() != 4:
+        return None
+    gains, offsets, temperature, fuse, bias = slicing
+    table, shape = torch.cat([gains, offsets, fuse[None]]), (len(fuse), *x.shape[1:3])
+    fits = (table.shape, temperature.shape, bias.shape) == ((7, *shape), shape[:2], shape[1:])
+    return table if fits else None
+
+
 def attend_over_channels(x: Tensor, slicing: Slicing) -> Tensor:
     """softmax(t q kᵀ) v, with rows of unit length.
 
     Every slice's scores follow from the channels' means and covariance, and their fused results
     are one r x r matrix times x. So the slices are never made.
     """
+    if (table := _for_kernels(x, slicing)) is not None:
+        from unweather.ops._cpu import covariances
+
+        return covariances.attend(x, table, slicing.bias, slicing.temperature)
     gains, offsets, temperature, fuse, bias = map(precise, slicing)
     with without_autocast(x):
         exact = precise(x)
@@ -54,13 +69,10 @@ def attend_over_positions(x: Tensor, slicing: Slicing) -> Tensor:
     """v softmax(t qᵀ k)ᵀ, with columns of unit length."""
     gains, offsets, temperature, fuse, bias = slicing
     # Its work grows with the square of the positions.
-    if suit_kernels(x, *slicing, trains=False, worth=x.numel() * x.shape[3] >= 2**22):
+    if (table := _for_kernels(x, slicing, x.numel() * x.shape[3] >= 2**22)) is not None:
         from unweather.ops._cpu import positions
 
-        table = torch.cat([gains, offsets, fuse[None]]).permute(2, 3, 1, 0)
-        shapes = (*x.shape[1:3], len(temperature), 7), x.shape[1:3], x.shape[1:2]
-        fits = (table.shape, bias.shape, temperature.shape[1:]) == shapes
-        if fits and temperature.abs().max() <= positions.HOTTEST and table.isfinite().all():
+        if temperature.abs().max() <= positions.HOTTEST and math.isfinite(table.sum()):
             return positions.attend(x, table, bias, temperature)
     # A copy, because `contiguous` leaves an axis of length 1 a stride that CUDA refuses.
     given = x.mT.clone(memory_format=torch.contiguous_format)[:, None]

@@ -3,8 +3,10 @@
 from typing import Any
 
 import torch
+from numba.extending import register_jitable
 from torch import Tensor
 
+from unweather.ops import memory
 from unweather.ops._cpu.pairs import (
     first_bfloat16,
     from_integers,
@@ -19,7 +21,6 @@ from unweather.ops._cpu.rows import (
     pitch_for,
 )
 from unweather.ops._cpu.running import (
-    NOTHING,
     Array,
     helper,
     inlined,
@@ -43,35 +44,41 @@ from unweather.ops.kernels import in_int16
 Sums = tuple[Tensor, Tensor, Tensor]
 
 
-def gram(a: Tensor, b: Tensor | None) -> Sums:
-    """For (B, R, N) and (B, S, N): (B, R, S), (B, R) and (B, S).
+def gram(a: Tensor, b: Tensor) -> Sums:
+    """For (B, R, N) and (B, S, N): (B, R, S), (B, R) and (B, S)."""
+    tallies = tallied(a, b)
+    tall, wide, tally = (
+        a.shape[1],
+        b.shape[1],
+        tallies.sum(1) if tallies.shape[1] > 1 else tallies[:, 0],
+    )
+    blocks = tally[:, first_block(tall, wide) :].unflatten(1, (-(-tall // ROWS), -1, HALF, 2))
+    products = blocks[:, :, :, :ROWS].transpose(2, 3).reshape(len(tally), -1, wide + wide % 2)
+    return products[:, :tall, :wide], tally[:, :tall], tally[:, tall : tall + wide]
 
-    With no b, a holds pairs of bfloat16.
-    """
+
+def tallied(a: Tensor, b: Tensor | None) -> Tensor:
+    """The same as tallies: (B, parts of the pixels, size). With no b, a holds pairs of bfloat16."""
     (batch, tall, pixels), wide = a.shape, (a if b is None else b).shape[1]
     chunk = min(pixels, 512)
-    # Each part of the pixels has sums of its own, so that threads share none.
+    # Each part has sums of its own, so that threads share none.
     parts = min(-(-torch.get_num_threads() // batch), -(-pixels // chunk))
-    sums, pitch = a.new_zeros(batch, parts, tally_size(tall, wide)), pitch_for(chunk)
+    tallies, pitch = memory.empty(batch, parts, tally_size(tall, wide)).zero_(), pitch_for(chunk)
     launch(
         _gram, batch * parts, (tall + wide + ROWS) * pitch,
-        a, NOTHING if b is None else b, sums, sums.shape[2], tall, wide, pixels, parts,
-        chunk, pitch, in_int16(),
+        a, b, tallies, tallies.shape[2], tall, wide, pixels, parts, chunk, pitch, in_int16(),
     )  # fmt: skip
-    return read_tally(sums.sum(1) if parts > 1 else sums[:, 0], tall, wide)
+    return tallies
+
+
+@register_jitable
+def first_block(tall: int, wide: int) -> int:
+    """A tally is the squares, room for the rows' units, and a vector for each ROWS x 2 products."""
+    return (tall + wide + ROWS + 2) * LANES
 
 
 def tally_size(tall: int, wide: int) -> int:
-    """The squares, room for the rows' units, and a vector for each ROWS x 2 of the products."""
-    return (tall + wide + ROWS + 2) * LANES + -(-tall // ROWS) * -(-wide // 2) * LANES
-
-
-def read_tally(tally: Tensor, tall: int, wide: int) -> Sums:
-    blocks = tally[:, (tall + wide + ROWS + 2) * LANES :].unflatten(
-        1, (-(-tall // ROWS), -1, HALF, 2)
-    )
-    products = blocks[:, :, :, :ROWS].transpose(2, 3).reshape(len(tally), -1, wide + wide % 2)
-    return products[:, :tall, :wide], tally[:, :tall], tally[:, tall : tall + wide]
+    return first_block(tall, wide) + -(-tall // ROWS) * -(-wide // 2) * LANES
 
 
 @inlined
@@ -105,7 +112,7 @@ def compare(
         for lane in range(2 if column < 0 else HALF):
             place = of_b + column // 2 * LANES + 2 * lane + column % 2
             put(tally, of_a + 2 * row + lane if column < 0 else place, step)
-    block, second = to + (tall + wide + ROWS + 2) * LANES, at + tall * pitch
+    block, second = to + first_block(tall, wide), at + tall * pitch
     for row in range(0, tall, ROWS):
         for column in range(0, wide, 2):
             a, b = at + row * pitch, second + column * pitch

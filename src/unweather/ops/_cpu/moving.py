@@ -15,13 +15,13 @@ from unweather.ops._cpu.simd import LANES, get, prefetch, put
 from unweather.ops._cpu.threads import on_threads
 
 
-def move(x: Tensor, index: Tensor, undo: bool, overwrite: bool = False) -> Tensor:
+def move(x: Tensor, index: Tensor, piles: int, undo: bool, overwrite: bool = False) -> Tensor:
     """x is (B, ..., C, N), and index is (B, 1 or C, N)."""
     out = x if overwrite and x.is_contiguous() else memory.empty(*x.shape)
     batch, channels, count = len(x), *x.shape[-2:]
     launch(
         _move, batch * channels, count,
-        x, index, out, undo, x[0, ..., 0, 0].numel(), channels, index.shape[1], count,
+        x, index, out, undo, x.shape[1:-2].numel(), channels, index.shape[1], count, piles,
         zeroed=False,
     )  # fmt: skip
     return out
@@ -29,14 +29,14 @@ def move(x: Tensor, index: Tensor, undo: bool, overwrite: bool = False) -> Tenso
 
 class Move(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, index: Tensor, undo: bool) -> Tensor:
-        ctx.index, ctx.undo = index, undo
-        return move(x, index, undo)
+    def forward(ctx: Any, x: Tensor, index: Tensor, piles: int, undo: bool) -> Tensor:
+        ctx.order, ctx.undo = (index, piles), undo
+        return move(x, index, piles, undo)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return move(gradient, ctx.index, not ctx.undo), None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        return move(gradient, *ctx.order, not ctx.undo), None, None, None
 
 
 @inlined
@@ -45,28 +45,41 @@ def _within(index: Array, at: int, count: int) -> Any:
     return min(np.uint32(get(index, at)), np.uint32(count - 1))
 
 
+@inlined
+def _move_row(
+    work: Array, x: Array, out: Array, at: int, index: Array, order: int, count: int, piles: int,
+    undo: bool, following: int,
+) -> None:  # fmt: skip
+    """Only the copy in `work`, which is in the cache, is visited out of turn."""
+    height = count // piles
+    if not undo:
+        copy(x, at, work, 0, count)
+    for pile in range(piles):
+        row, first = at + pile * height, order + pile
+        if undo:
+            for place in range(height):
+                put(work, _within(index, first + place * piles, count), get(x, row + place))
+            continue
+        for line in range(0, height - height % LANES, LANES):
+            prefetch(x, row + following + line)
+            for place in range(line, line + LANES):
+                put(out, row + place, get(work, _within(index, first + place * piles, count)))
+        for place in range(height - height % LANES, height):
+            put(out, row + place, get(work, _within(index, first + place * piles, count)))
+    if undo:
+        copy(work, 0, out, at, count)
+
+
 @helper
 def _move_share(work: Array, begin: int, end: int, arguments: Any) -> None:
-    x, index, out, undo, parts, channels, orders, count = arguments
+    x, index, out, undo, parts, channels, orders, count, piles = arguments
     for task in range(begin, end):
         image, channel = task // channels, task % channels
         order = (image * orders + channel % orders) * count
         for part in range(parts):
             at = ((image * parts + part) * channels + channel) * count
-            # Only the copy, which is in the cache, is visited out of turn.
-            if undo:
-                for place in range(count):
-                    put(work, _within(index, order + place, count), get(x, at + place))
-                copy(work, 0, out, at, count)
-            else:
-                copy(x, at, work, 0, count)
-                following = at + count * (channels if part + 1 < parts else 1 - part * channels)
-                for line in range(0, count - count % LANES, LANES):
-                    prefetch(x, following + line)
-                    for place in range(line, line + LANES):
-                        put(out, at + place, get(work, _within(index, order + place, count)))
-                for place in range(count - count % LANES, count):
-                    put(out, at + place, get(work, _within(index, order + place, count)))
+            following = count * (channels if part + 1 < parts else 1 - part * channels)
+            _move_row(work, x, out, at, index, order, count, piles, undo, following)
 
 
 @kernel

@@ -42,7 +42,7 @@ _VALUES = 4  # rows of the register block that sums them
 def attend(x: Tensor, table: Tensor, fuse_bias: Tensor, temperature: Tensor) -> Tensor:
     """x is (B, G, r, P), and temperature is (slices, G).
 
-    `table` (G, r, slices, 7) is the gains of q, k and v, their offsets, and the fusing weight.
+    `table` (7, slices, G, r) is the gains of q, k and v, their offsets, and the fusing weight.
     """
     batch, groups, depth, places = x.shape
     out, pitch = memory.empty(*x.shape), pitch_for(places)
@@ -133,11 +133,11 @@ def _attend_share(work: Array, begin: int, end: int, arguments: Any) -> None:
             for place in range(row * pitch, row * pitch + places, SPAN):
                 store(work, fused + place, repeat_wide(get(fuse_bias, group * depth + row)))
         for part in range(slices):
-            entries = 7 * (group * depth * slices + part)
+            entries, apart = (part * groups + group) * depth, slices * groups * depth
             for row in range(depth):
                 for which in range(3):
-                    entry = entries + 7 * slices * row + which
-                    gain, offset = get(table, entry), get(table, entry + 3)
+                    entry = entries + which * apart + row
+                    gain, offset = get(table, entry), get(table, entry + 3 * apart)
                     for place in range(row * pitch, row * pitch + places, SPAN):
                         value = multiply_add(gain, load_wide(work, given + place), offset)
                         store(work, which * size + place, value)
@@ -149,7 +149,7 @@ def _attend_share(work: Array, begin: int, end: int, arguments: Any) -> None:
                     work, q + place, k, v, weights, sums, depth, places, pitch, heat, int16
                 )
                 for row in range(depth):
-                    weight, to = get(table, entries + 7 * slices * row + 6), row * pitch + place
+                    weight, to = get(table, entries + 6 * apart + row), row * pitch + place
                     mean = load_wide(work, sums + row * SPAN)
                     store(work, fused + to, multiply_add(weight, mean, load_wide(work, fused + to)))
         copy_rows(work, fused, pitch, out, task * depth * places, places, depth, places)

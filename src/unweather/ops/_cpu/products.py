@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 from unweather.ops import memory
 from unweather.ops._cpu.comparing import gram
 from unweather.ops._cpu.rows import ROWS, add_rows, copy_rows, multiply, pitch_for
-from unweather.ops._cpu.running import NOTHING, Array, helper, kernel, launch
+from unweather.ops._cpu.running import Array, helper, kernel, launch
 from unweather.ops._cpu.simd import LANES, load, store
 from unweather.ops._cpu.threads import on_threads
 from unweather.ops._cpu.weights import lay_out
@@ -38,11 +38,11 @@ def mix(
     (table, _, _, epsilon), chunk = lay_out(weight, bias, norm), chunk_for(depth + rows, pixels)
     shape, pitch = (batch, rows // (1 + gated), pixels), pitch_for(chunk)
     out = x if over and x.shape == shape and x.is_contiguous() else memory.empty(*shape)
-    step = table[0].numel() * (len(table) > 1)
+    step = len(table) // len(weight) * (len(weight) > 1)
     launch(
         _mix, batch * -(-pixels // chunk), (depth + rows + ROWS) * pitch,
         table, step, x, out, rows, out.shape[1], depth, pixels, chunk, pitch, in_int16(),
-        epsilon, NOTHING if onto is None else onto, zeroed=False,
+        epsilon, onto, zeroed=False,
     )  # fmt: skip
     return out
 

@@ -27,17 +27,20 @@ def threads_for(tasks: int) -> int:
 
 
 def launch(
-    function: Any, tasks: int, room: int, *arguments: Tensor | Array | float, zeroed: bool = True
-) -> None:
-    """Call `function(work, tasks, arguments)`, with each tensor as a flat array.
+    function: Any, tasks: int, room: int, *arguments: Tensor | Array | float | None,
+    zeroed: bool = True,
+) -> None:  # fmt: skip
+    """Call `function(work, tasks, arguments)`, with each tensor as a flat array, and None as empty.
 
     `work` has a row of `room` floats for each thread. Results must be contiguous.
     """
     work = memory.empty_array((threads_for(tasks), room + -room % 32 + 32), np.float32)
     if zeroed and room:
         torch.from_numpy(work).zero_()
-    flat = (
-        each.contiguous().numpy(force=True).ravel() if isinstance(each, Tensor) else each
-        for each in arguments
-    )
-    function(work, tasks, tuple(flat))
+    function(work, tasks, tuple(map(_for_numba, arguments)))
+
+
+def _for_numba(argument: Tensor | Array | float | None) -> Array | float:
+    if isinstance(argument, Tensor):
+        return argument.contiguous().numpy(force=True).ravel()
+    return NOTHING if argument is None else argument

@@ -14,6 +14,7 @@ from unweather.ops._cpu.simd import (
     largest_lane,
     load,
     multiply_add,
+    put,
     repeat,
     store,
     sum_of_lanes,
@@ -76,3 +77,12 @@ def exponentiate(scores: Array, at: int, count: int, top: Any) -> Any:
         store(scores, at + step * LANES, weight)
         total = total + if_less(score, 1, weight, score)  # which passes NaN on
     return np.float32(1) / sum_of_lanes(total)
+
+
+@inlined
+def softmax(scores: Array, at: int, count: int) -> Any:
+    """`exponentiate` for any count, with room after it for the rest of a vector."""
+    whole = count + -count % LANES
+    for place in range(at + count, at + whole):
+        put(scores, place, -np.inf)
+    return exponentiate(scores, at, whole, largest(scores, at, whole))

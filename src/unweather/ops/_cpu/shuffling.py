@@ -19,8 +19,8 @@ def _shuffle_share(_: Array, begin: int, end: int, arguments: Any) -> None:
     large, small, side, undo, height, width = arguments
     for plane in range(begin, end):
         for down in range(side):
-            for across in range(side):
-                for y in range(height):
+            for y in range(height):
+                for across in range(side):
                     at = (((plane * side + down) * side + across) * height + y) * width
                     spread = ((plane * height + y) * side + down) * width * side + across
                     for x in range(width):

@@ -3,17 +3,18 @@
 The expanded rows live in a ring that is as high as the filter, so the wide maps never exist.
 """
 
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from unweather.ops import memory
-from unweather.ops._cpu.comparing import Sums, compare, read_tally, tally_size
+from unweather.ops._cpu.comparing import compare, tally_size
 from unweather.ops._cpu.pairs import pair_of_bfloat16
 from unweather.ops._cpu.row_filters import gate_pairs, gate_scales, spread_row
 from unweather.ops._cpu.rows import NO_NORM, ROWS, add_rows, copy, copy_rows, multiply, pitch_for
-from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch, threads_for
+from unweather.ops._cpu.running import NOTHING, Array, helper, inlined, kernel, launch, threads_for
 from unweather.ops._cpu.simd import (
     LANES,
     SPAN,
@@ -44,8 +45,8 @@ def run(
     around: Norm | None = None,
 ) -> Tensor:  # fmt: skip
     """With a norm `around` it, this gives x + run(norm(x))."""
-    last = lay_out(project[0].flatten(1)[None], project[1])
-    return _launch(kind, x[:, :0], x, expand, taps, last, around, x[:0])
+    last = lay_out(*project)
+    return _launch(kind, x[:, :0], x, expand, taps, last, around)
 
 
 def spread(front: Tensor, x: Tensor, expand: Tensor, taps: Tensor, paired: bool = False) -> Tensor:
@@ -54,36 +55,36 @@ def spread(front: Tensor, x: Tensor, expand: Tensor, taps: Tensor, paired: bool 
     If `paired`, the first four fifths of the result become two, which hold pairs of bfloat16.
     """
     part = len(expand) // 5
-    last = Weights(taps, 3 * part, 2 * part) if paired else Weights(taps, len(expand), 1)
-    return _launch(SPREAD, front, x, (expand, None), taps, last, None, x[:0])
+    last = Weights(NOTHING, 3 * part, 2 * part) if paired else Weights(NOTHING, len(expand), 1)
+    return _launch(SPREAD, front, x, (expand, None), taps, last)
 
 
-def compare_spread(front: Tensor, x: Tensor, expand: Tensor, taps: Tensor) -> tuple[Sums, Tensor]:
-    """Of `spread`'s five parts: the `gram` of the first two and of the next two, and the last."""
+def compare_spread(front: Tensor, x: Tensor, expand: Tensor, taps: Tensor) -> tuple[Tensor, Tensor]:
+    """Of `spread`'s five parts: the first two and the next two `tallied`, and the last."""
     batch, part = len(x), len(expand) // 5
-    tallies = x.new_zeros(threads_for(batch * x.shape[2]), 2 * batch, tally_size(part, part))
-    last = Weights(taps, part, 2 * part + ROWS)
-    out = _launch(SPREAD, front, x, (expand, None), taps, last, None, tallies)
-    return read_tally(tallies.sum(0), part, part), out
+    tallies = x.new_zeros(2 * batch, threads_for(batch * x.shape[2]), tally_size(part, part))
+    last = Weights(NOTHING, part, 2 * part + ROWS)
+    return tallies, _launch(SPREAD, front, x, (expand, None), taps, last, None, tallies)
 
 
 def _launch(
     kind: int, front: Tensor, x: Tensor, expand: Affine | None, taps: Tensor, last: Weights,
-    around: Norm | None, tallies: Tensor,
+    around: Norm | None = None, tallies: Tensor | None = None,
 ) -> Tensor:  # fmt: skip
     (batch, channels, height, width), reach = x.shape, 3 if kind == PAIRS else 1
-    first = Weights(taps, channels, 0)
+    first = Weights(NOTHING, channels, 0)
     if expand is not None:
-        first = lay_out(expand[0].flatten(1)[None], expand[1], around)
+        first = lay_out(*expand, around)
     out, pitch = memory.empty(batch, last.rows, height, width), pitch_for(width)
     # The filters may run over into one more row of the input's, which they use as a spare.
     heights = [1, channels + 1, last.depth, (last.rows + ROWS) * (kind != SPREAD)]
-    starts = np.cumsum(heights + [first.rows + ROWS] * (2 * reach + 2)) * pitch
+    heights += [first.rows + ROWS] * (2 * reach + 2)
+    starts = [pitch * rows for rows in accumulate(heights)]
     launch(
-        _strips, batch * height, int(starts[-1]),
-        kind, front, x, first.table, taps, last.table, out, starts, first.epsilon, tallies,
-        front.shape[1], channels, first.rows, last.depth, last.rows, height, width, pitch,
-        in_int16(), tallies.shape[-1], len(tallies), batch,
+        _strips, batch * height, starts[-1],
+        kind, front, x, first.table, taps, last.table, out, np.array(starts), first.epsilon,
+        tallies, front.shape[1], channels, first.rows, last.depth, last.rows, height, width, pitch,
+        in_int16(), *((0, 0) if tallies is None else tallies.shape[1:]), batch,
     )  # fmt: skip
     return out
 
@@ -111,7 +112,7 @@ def _write_pairs(
 def _strips_share(work: Array, begin: int, end: int, arguments: Any) -> None:
     kind, front, x, expand, taps, project, out, starts, epsilon, tallies = arguments[:10]
     replaced, channels, expanded, filtered, outputs, height, width, pitch = arguments[10:18]
-    int16, tally, threads, batch = arguments[18:]
+    int16, threads, tally, batch = arguments[18:]
     given, gated, projected = get(starts, 0), get(starts, 1), get(starts, 2)
     reach, plane = 3 if kind == PAIRS else 1, height * width
     slots, thread = 2 * reach + 1, row_of(begin, batch * height, threads)
@@ -148,7 +149,7 @@ def _strips_share(work: Array, begin: int, end: int, arguments: Any) -> None:
                     width,
                 )  # fmt: skip
                 if threads:
-                    at = (2 * (thread * batch + image) + pair) * tally
+                    at = ((2 * image + pair) * threads + thread) * tally
                     compare(work, gated, pitch, part, part, width, tallies, at, int16)
                 else:
                     _write_pairs(work, gated, pitch, part, width, out, to, plane)

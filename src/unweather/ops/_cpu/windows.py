@@ -7,7 +7,7 @@ from torch import Tensor
 
 from unweather.ops import memory
 from unweather.ops._cpu.rows import ROWS, copy, copy_rows, product_block
-from unweather.ops._cpu.running import NOTHING, Array, helper, inlined, kernel, launch
+from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch
 from unweather.ops._cpu.scores import (
     add_shapes,
     exponentiate,
@@ -40,8 +40,8 @@ def attend_with_bias(
     room = room_for_mixture(shaped[1].numel() if shaped else 0)
     return _launch(
         _with_bias, qkv, bias.shape[1], room,
-        bias, bias.shape[0], NOTHING if regions is None else regions.float(),
-        *(shaped or [NOTHING] * 3), shaped[0].shape[2] if shaped else 0,
+        bias, bias.shape[0], None if regions is None else regions.float(),
+        *(shaped or [None] * 3), shaped[0].shape[2] if shaped else 0,
     )  # fmt: skip
 
 
