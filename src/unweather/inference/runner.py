@@ -2,7 +2,7 @@
 
 import logging
 import weakref
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
@@ -26,6 +26,9 @@ log = logging.getLogger(__name__)
 FAST_KERNELS_FROM = 48_000_000
 _FRAMES = 5  # that a clip counts for
 _TILE_BYTES = 64  # for each pixel of a tile, in float32 copies outside the network
+_KEPT_BYTES = 2**28  # of the kernels' memory, from one file to the next
+
+_pool = Pool()
 
 
 @dataclass
@@ -36,10 +39,9 @@ class Runner:
     contract: Contract
     device: torch.device
     precision: torch.dtype
-    _pool: Pool = field(default_factory=Pool, init=False)  # for all its tiles and frames
 
     def __post_init__(self) -> None:
-        weakref.finalize(self, self._pool.release)
+        weakref.finalize(self, _pool.release, _KEPT_BYTES)
 
     def restore(
         self,
@@ -74,7 +76,7 @@ class Runner:
             torch.inference_mode(),
             ops.kernels_if(pixels * self.contract.values_per_pixel >= FAST_KERNELS_FROM),
             ops.int16_products(self.precision == torch.int16),
-            ops.reused_memory(self._pool) as pool,
+            ops.reused_memory(_pool) as pool,
         ):
             while True:
                 try:

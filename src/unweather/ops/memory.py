@@ -28,6 +28,7 @@ class Pool:
     def __init__(self) -> None:
         self.mappings: list[mmap.mmap] = []
         self._gaps: list[Gap] = []
+        self._reached: dict[int, int] = {}  # how far each mapping has been used
         self._returned: list[tuple[mmap.mmap, Gap]] = []  # by the garbage collector, at any time
         self._lock = threading.Lock()
 
@@ -41,19 +42,25 @@ class Pool:
             number, start, end = self._gaps[place]
             self._gaps[place : place + 1] = [(number, start + size, end)] * (start + size < end)
             mapping = self.mappings[number]
+            self._reached[number] = max(self._reached.get(number, 0), start + size)
         array: NDArray[Any] = np.ndarray(shape, dtype, mapping, start)
         weakref.finalize(
             array, self._take_back, mapping, (number, start, start + size)
         ).atexit = False
         return array
 
-    def release(self) -> None:
-        """Start anew. A result that lives on holds only its own pages, and only while it lives."""
+    def release(self, beyond: int = 0) -> None:
+        """Start anew, if it holds more bytes than that.
+
+        A result that lives on holds only its own pages, and only while it lives.
+        """
         with self._lock:
+            if sum(self._reached.values()) <= beyond:
+                return
             self._gather()
             for number, start, end in self._gaps:
                 _drop_pages(self.mappings[number], start, end)
-            self.mappings, self._gaps = [], []
+            self.mappings, self._gaps, self._reached = [], [], {}
 
     def _take_back(self, mapping: mmap.mmap, gap: Gap) -> None:
         if mapping in self.mappings:

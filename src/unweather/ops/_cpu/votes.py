@@ -13,7 +13,17 @@ from unweather.ops._cpu.maths import Vector, direction
 from unweather.ops._cpu.planes import filter_plane, frame_for, shifts_for
 from unweather.ops._cpu.rows import copy, copy_rows, pitch_for
 from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch
-from unweather.ops._cpu.simd import LANES, floor, if_less, load, multiply_add, repeat, sqrt, store
+from unweather.ops._cpu.simd import (
+    LANES,
+    floor,
+    if_less,
+    load,
+    multiply_add,
+    prefetch,
+    repeat,
+    sqrt,
+    store,
+)
 from unweather.ops._cpu.threads import on_threads
 
 
@@ -21,7 +31,7 @@ def vote(x: Tensor, bins: int) -> Tensor:
     """(B, C, H, W) to the sums of m in each bin; with no bins, to the sum of m o."""
     (batch, channels, height, width), rows = x.shape, max(1, bins)
     out, pitch = memory.empty(batch, rows, height, width), pitch_for(width)
-    launch(_vote, batch * height, (rows + 5) * pitch, x, out, bins, channels, height, width, pitch)
+    launch(_vote, batch * height, (rows + 10) * pitch, x, out, bins, channels, height, width, pitch)
     return out
 
 
@@ -67,21 +77,35 @@ def _bin_of(turns: Vector, bins: int) -> Vector:
 
 @helper
 def _vote_share(work: Array, begin: int, end: int, arguments: Any) -> None:
+    """`work` is three rows of a channel and three of the next, m, gx, gy and the sums."""
     x, out, bins, channels, height, width, pitch = arguments
-    rows, sums, plane = max(1, bins), 4 * pitch, height * width
+    rows, plane = max(1, bins), height * width
+    lengths, across, down, sums = 7 * pitch, 8 * pitch, 9 * pitch, 10 * pitch
     for task in range(begin, end):
         image, y = task // height, task % height
         for place in range(0, sums + rows * pitch, LANES):
             store(work, place, repeat(0))
-        for channel in range(image * channels, (image + 1) * channels):
-            for row in range(max(0, y - 1), min(height, y + 2)):
-                copy(x, channel * plane + row * width, work, (row - y + 1) * pitch + LANES, width)
+        # A channel is copied a turn early, because a load across two fresh stores waits long.
+        for channel in range(channels + 1):
+            at, to = (image * channels + channel) * plane, channel % 2 * 3 * pitch + LANES
+            for row in range(max(0, y - 1), min(height, y + 2) if channel < channels else 0):
+                copy(x, at + row * width, work, to + (row - y + 1) * pitch, width)
+            if channel == 0:
+                continue
+            middle = (channel - 1) % 2 * 3 * pitch + LANES + pitch
             for place in range(0, width, LANES):
-                gx, gy, length = _gradient(work, place + LANES + pitch, pitch)
-                turns, to = direction(gx, gy), sums + place
+                prefetch(x, at + plane + (y + 1) * width + place)
+                gx, gy, length = _gradient(work, middle + place, pitch)
+                store(work, lengths + place, length)
+                store(work, across + place, gx)
+                store(work, down + place, gy)
+            for at in range(across, across + width, LANES):
+                store(work, at, direction(load(work, at), load(work, at + pitch)))
+            for place in range(0, width, LANES):
+                length, turns = load(work, lengths + place), load(work, across + place)
+                chosen, to = _bin_of(turns, bins), sums + place
                 if bins == 0:
                     store(work, to, multiply_add(length, turns, load(work, to)))
-                chosen = _bin_of(turns, bins)
                 for _ in range(bins):
                     store(work, to, load(work, to) + if_less(chosen * chosen, 0.5, length, 0))
                     chosen, to = chosen - 1, to + pitch
