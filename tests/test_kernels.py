@@ -284,6 +284,16 @@ def test_beside_int16_products_planes_are_sorted_by_their_first_22_bits(shape, l
         assert torch.equal(*(ops.Order.of_planes(k).index.long() for k in (keys, keys.double())))
 
 
+@pytest.mark.parametrize("temperature", [-60, -1, 0, 1e-3, 5, 60])
+def test_attention_over_positions_holds_in_fixed_point_at_any_temperature(temperature):
+    op, shapes = CASES["positions"]
+    x, *others = (torch.randn(each) for each in ((1, 8, 9, 9), *shapes(1, 8, 9, 9)))
+    others[2].fill_(temperature)
+    wanted = op(*(each.double() for each in (x, *others)))
+    with in_int16():
+        assert (op(x, *others) - wanted).norm() <= 1e-3 * wanted.norm()
+
+
 def test_rounded_weights_follow_a_change_that_autograd_does_not_see():
     weight, x = torch.randn(16, 8), torch.rand(5, 8)
     with in_int16():

@@ -9,14 +9,17 @@ from unweather.ops._cpu.running import inlined
 from unweather.ops._cpu.simd import (
     ROUNDER,
     absolute,
+    add_bits,
     add_to_exponent,
     if_less,
+    mantissa,
     multiply_add,
 )
 
 Vector = Any
 
 LOG2_E = math.log2(math.e)
+FIXED_ONE = 2**23
 
 
 def _fit(function: Any, degree: int, low: float, high: float) -> tuple[float, ...]:
@@ -25,7 +28,9 @@ def _fit(function: Any, degree: int, low: float, high: float) -> tuple[float, ..
     return tuple(series.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist())
 
 
-_EXP2, _ROUGH_EXP2 = (_fit(np.exp2, degree, -0.5, 0.5) for degree in (5, 3))
+_EXP2 = _fit(np.exp2, 5, -0.5, 0.5)
+# Read as a float's bits, a fixed-point n + f is 2ⁿ (1 + f). The bits of this make it 2ⁿ 2ᶠ.
+_TO_CURVE = _fit(lambda m: 1 + (np.exp2(m - 1) - m) / 2, 3, 1, 2)
 _ATAN = _fit(lambda square: np.arctan(square**0.5) / square**0.5 / math.tau, 8, 0, 1)
 # Abramowitz and Stegun, 7.1.26, halved.
 _ERFC = tuple(c / 2 for c in (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592))
@@ -41,21 +46,16 @@ def _polynomial(coefficients: tuple[float, ...], x: Vector) -> Vector:
 
 
 @inlined
-def _power_of_two(fraction: tuple[float, ...], x: Vector) -> Vector:
-    rounded = x + ROUNDER
-    return add_to_exponent(_polynomial(fraction, x - (rounded - ROUNDER)), rounded)
-
-
-@inlined
 def exp2(x: Vector) -> Vector:
     """For x within ±125."""
-    return _power_of_two(_EXP2, x)
+    rounded = x + ROUNDER
+    return add_to_exponent(_polynomial(_EXP2, x - (rounded - ROUNDER)), rounded)
 
 
 @inlined
-def rough_exp2(x: Vector) -> Vector:
-    """To one part in 10,000, as int16 products are."""
-    return _power_of_two(_ROUGH_EXP2, x)
+def rough_exp2(fixed: Vector) -> Vector:
+    """Of int32 bits that count in 1 / FIXED_ONE. To two parts in 10,000, as int16 products are."""
+    return add_bits(fixed, _polynomial(_TO_CURVE, mantissa(fixed)))
 
 
 @inlined

@@ -6,10 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from unweather.ops import memory
-from unweather.ops._cpu.maths import LOG2_E, exp2, rough_exp2
-from unweather.ops._cpu.pairs import from_integers
+from unweather.ops._cpu.maths import FIXED_ONE, LOG2_E, exp2, rough_exp2
 from unweather.ops._cpu.rows import (
-    INT16_LENGTH,
     ROWS,
     copy_rows,
     moments,
@@ -33,7 +31,8 @@ from unweather.ops._cpu.threads import on_threads
 from unweather.ops.kernels import in_int16
 
 HOTTEST = 60.0
-"""Scores are cosines times the temperature. Up to this one, exp needs no maximum taken off."""
+"""Scores are cosines times the temperature. Up to this one, exp needs no maximum taken off,
+and they fit in fixed point."""
 
 _KEYS = 32 * ROWS
 _VALUES = 4  # rows of the register block that sums them
@@ -58,12 +57,12 @@ def attend(x: Tensor, table: Tensor, fuse_bias: Tensor, temperature: Tensor) -> 
 def _to_unit_columns(
     work: Array, at: int, pitch: int, depth: int, places: int, gain: float, int16: bool
 ) -> None:
-    """In int16 their length is INT16_LENGTH, whatever the gain."""
+    """Times the gain, and then rounded if asked."""
     for place in range(at, at + places, SPAN):
         zero, squares = moments(work, place, pitch, depth, False)
         length = sqrt(if_less(squares, 1e-24, 1e-24, squares))
         if int16:
-            to_pairs(work, place, pitch, depth, zero, length / INT16_LENGTH)
+            to_pairs(work, place, pitch, depth, zero, length / gain)
             continue
         scale = gain / length
         for row in range(depth):
@@ -87,7 +86,7 @@ def _add_values(work: Array, v: int, pitch: int, weights: int, count: int, to: i
 @helper
 def _attend_from(
     work: Array, q: int, k: int, v: int, weights: int, sums: int, depth: int, places: int,
-    pitch: int, heat: float, int16: bool,
+    pitch: int, int16: bool,
 ) -> None:  # fmt: skip
     """For one vector of queries: leaves the weighted means of v at `sums`."""
     queries = sums + (depth + _VALUES) * SPAN
@@ -95,25 +94,25 @@ def _attend_from(
         store(work, queries + row * SPAN, load_wide(work, q + row * pitch))
     for row in range(depth + _VALUES):
         store(work, sums + row * SPAN, repeat_wide(0))
-    total, unit = repeat_wide(0), repeat_wide(heat / INT16_LENGTH**2)
+    total = repeat_wide(0)
     for first in range(0, places, _KEYS):
         count = min(_KEYS, places - first)
         for key in range(0, count, ROWS):
-            at, to, left = k + first + key, weights + key * SPAN, count - key
+            at = k + first + key
             if int16:
                 scores = wide_paired_block(
                     work, at, 1, pitch, work, queries, SPAN, (depth + 1) // 2
                 )
-                for index in range(ROWS):
-                    weight = rough_exp2(from_integers(scores[index]) * unit)
-                    store(work, to + index * SPAN, weight)
-                    total = total + weight if index < left else total
             else:
                 scores = wide_product_block(work, at, 1, pitch, work, queries, SPAN, depth)
-                for index in range(ROWS):
-                    weight = exp2(scores[index])
-                    store(work, to + index * SPAN, weight)
-                    total = total + weight if index < left else total
+            for index in range(ROWS):
+                store(work, weights + (key + index) * SPAN, scores[index])
+        # In a loop of its own, exp has the registers to itself.
+        for key in range(count):
+            score = load_wide(work, weights + key * SPAN)
+            weight = rough_exp2(score) if int16 else exp2(score)
+            store(work, weights + key * SPAN, weight)
+            total = total + weight
         for row in range(0, depth, _VALUES):
             _add_values(work, v + row * pitch + first, pitch, weights, count, sums + row * SPAN)
     for row in range(depth):
@@ -142,12 +141,14 @@ def _attend_share(work: Array, begin: int, end: int, arguments: Any) -> None:
                         value = multiply_add(gain, load_wide(work, given + place), offset)
                         store(work, which * size + place, value)
             heat = get(temperature, part * groups + group)
-            _to_unit_columns(work, q, pitch, depth, places, heat, int16)
-            _to_unit_columns(work, k, pitch, depth, places, np.float32(1), int16)
+            # In int16 the two sides share the heat evenly, and give scores in fixed point.
+            length = np.sqrt(abs(heat) * np.float32(FIXED_ONE)) if int16 else abs(heat)
+            _to_unit_columns(
+                work, q, pitch, depth, places, length if int16 else np.float32(1), int16
+            )
+            _to_unit_columns(work, k, pitch, depth, places, np.copysign(length, heat), int16)
             for place in range(0, places, SPAN):
-                _attend_from(
-                    work, q + place, k, v, weights, sums, depth, places, pitch, heat, int16
-                )
+                _attend_from(work, q + place, k, v, weights, sums, depth, places, pitch, int16)
                 for row in range(depth):
                     weight, to = get(table, entries + 6 * apart + row), row * pitch + place
                     mean = load_wide(work, sums + row * SPAN)

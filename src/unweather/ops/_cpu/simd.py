@@ -223,6 +223,27 @@ def add_to_exponent(_: Any, x: Any, low_bits: Any) -> Any:
 
 
 @intrinsic
+def add_bits(_: Any, a: Any, b: Any) -> Any:
+    def build(builder: Any, *sides: Any) -> Any:
+        total = builder.add(*(builder.bitcast(side, integers_like(side)) for side in sides))
+        return builder.bitcast(total, sides[0].type)
+
+    return lanewise(build, a, b)
+
+
+@intrinsic
+def mantissa(_: Any, x: Any) -> Any:
+    """From 1 to 2."""
+
+    def build(builder: Any, x: Any) -> Any:
+        bits = integers_like(x)
+        fraction = builder.and_(builder.bitcast(x, bits), bits(2**23 - 1))
+        return builder.bitcast(builder.or_(fraction, bits(127 << 23)), x.type)
+
+    return lanewise(build, x)
+
+
+@intrinsic
 def where_positive(_: Any, gate: Any, value: Any) -> Any:
     """`value` where `gate` is positive or NaN, and zero elsewhere."""
 
