@@ -62,3 +62,15 @@ def test_work_inside_a_job_takes_the_jobs_pool_and_not_its_own():
     with ops.reused_memory() as job, ops.reused_memory(own) as used:
         memory.empty(10)
         assert (used, len(job.mappings), own.mappings) == (job, 1, [])
+
+
+def test_work_without_a_pool_reuses_memory_and_keeps_little_of_it():
+    memory.lasting.release()
+    first = memory.empty(1_000_000).data_ptr()
+    kept = memory.empty(1_000_000).fill_(1)
+    assert kept.data_ptr() == first
+    memory.empty(100_000_000).fill_(2)
+    before = psutil.Process().memory_info().rss
+    memory.trim()
+    assert before - psutil.Process().memory_info().rss > 390e6
+    assert kept.sum() == 1_000_000

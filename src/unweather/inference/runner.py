@@ -18,7 +18,7 @@ from unweather.inference.tiling import Span
 from unweather.media import Page, Pixels, Progress, from_float, to_float
 from unweather.models import Contract, PriorNet
 from unweather.models.priornet import Survey
-from unweather.ops.memory import Pool
+from unweather.ops.memory import lasting, trim
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +26,6 @@ log = logging.getLogger(__name__)
 FAST_KERNELS_FROM = 48_000_000
 _FRAMES = 5  # that a clip counts for
 _TILE_BYTES = 64  # for each pixel of a tile, in float32 copies outside the network
-_KEPT_BYTES = 2**28  # of the kernels' memory, from one file to the next
-
-_pool = Pool()
 
 
 @dataclass
@@ -41,7 +38,7 @@ class Runner:
     precision: torch.dtype
 
     def __post_init__(self) -> None:
-        weakref.finalize(self, _pool.release, _KEPT_BYTES)
+        weakref.finalize(self, trim)
 
     def restore(
         self,
@@ -76,7 +73,7 @@ class Runner:
             torch.inference_mode(),
             ops.kernels_if(pixels * self.contract.values_per_pixel >= FAST_KERNELS_FROM),
             ops.int16_products(self.precision == torch.int16),
-            ops.reused_memory(_pool) as pool,
+            ops.reused_memory(lasting) as pool,
         ):
             while True:
                 try:

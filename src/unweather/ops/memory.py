@@ -16,7 +16,9 @@ from numpy.typing import DTypeLike, NDArray
 from torch import Tensor
 
 _CACHE_LINE = 64
-_LEAST_SPARE, _MOST_SPARE = 2**28, 2**30  # of addresses, which take no memory until they are used
+_SPARE = 2**30  # of addresses, which take no memory until they are used
+_KEPT = 2**28  # bytes, from one job to the next
+_WORTH_A_POOL = 2**20  # the allocator itself hands smaller blocks out again
 
 Gap = tuple[int, int, int]
 """A mapping's number, and the start and the end of a free part of it."""
@@ -81,7 +83,7 @@ class Pool:
             self._gaps[first:last] = [(number, start, end)]
 
     def _grow(self, size: int) -> None:
-        for spare in (min(_MOST_SPARE, max(_LEAST_SPARE, 32 * size)), 0):
+        for spare in (_SPARE, 0):
             with suppress(OSError):  # addresses may be limited too
                 mapping = mmap.mmap(-1, size + spare, mmap.MAP_PRIVATE)
                 break
@@ -99,7 +101,13 @@ def _drop_pages(mapping: mmap.mmap, start: int, end: int) -> None:
         mapping.madvise(mmap.MADV_DONTNEED, start, pages * mmap.PAGESIZE)
 
 
+lasting = Pool()
+"""For work that has no pool of its own."""
 _pool: ContextVar[Pool | None] = ContextVar("pool", default=None)
+
+
+def trim() -> None:
+    lasting.release(beyond=_KEPT)
 
 
 @contextmanager
@@ -123,6 +131,9 @@ def empty_array(shape: tuple[int, ...], kind: type[np.float32 | np.int32]) -> ND
     size = 4 * math.prod(shape)
     if pool := _pool.get():
         return pool.take(shape, kind, size)
-    block = np.empty(size + _CACHE_LINE, np.uint8)  # in huge pages
+    if size >= _WORTH_A_POOL:
+        trim()
+        return lasting.take(shape, kind, size)
+    block = np.empty(size + _CACHE_LINE, np.uint8)
     address = block.__array_interface__["data"][0]
     return np.ndarray(shape, kind, block.data, -address % _CACHE_LINE)

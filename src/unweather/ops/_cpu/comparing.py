@@ -78,7 +78,8 @@ def first_block(tall: int, wide: int) -> int:
 
 
 def tally_size(tall: int, wide: int) -> int:
-    return first_block(tall, wide) + -(-tall // ROWS) * -(-wide // 2) * LANES
+    start: int = first_block(tall, wide)
+    return start + -(-tall // ROWS) * -(-wide // 2) * LANES
 
 
 @inlined

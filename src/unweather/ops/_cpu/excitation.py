@@ -191,7 +191,7 @@ def _gather_units(work: Array, out: Array, hidden: Array) -> None:
     """The threads' sum, where the hidden unit is not shut."""
     copy(work[0], 0, out, 0, len(out))
     for thread in range(1, len(work)):
-        add_rows(work[thread], 0, 0, out, 0, 0, 1, len(out))
+        add_rows(work[thread], 0, 0, out, out, 0, 0, 1, len(out))
     for at in range(len(out)):
         if get(hidden, at) <= 0:
             put(out, at, 0)

@@ -1,10 +1,11 @@
-"""Functions of vectors, each within a few units in the last place of float32."""
+"""Functions of vectors, each within a few units in the last place of float32 unless rough."""
 
 import math
 from typing import Any
 
 import numpy as np
 
+from unweather.ops._cpu.pairs import to_integers
 from unweather.ops._cpu.running import inlined
 from unweather.ops._cpu.simd import (
     ROUNDER,
@@ -35,6 +36,8 @@ _ATAN = _fit(lambda square: np.arctan(square**0.5) / square**0.5 / math.tau, 8, 
 # Abramowitz and Stegun, 7.1.26, halved.
 _ERFC = tuple(c / 2 for c in (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592))
 _ERFC_SCALE = 0.3275911 / math.sqrt(2)
+# Fitted so that x sigmoid(x p(x²)) is within 3e-5 of gelu(x).
+_GELU_ODDS = tuple(c * -LOG2_E * FIXED_ONE for c in (-7.072914e-4, 7.403753e-2, 1.594987))
 
 
 @inlined
@@ -43,6 +46,13 @@ def _polynomial(coefficients: tuple[float, ...], x: Vector) -> Vector:
     for index in range(2, len(coefficients)):
         total = multiply_add(total, x, coefficients[index])
     return total
+
+
+@inlined
+def _within(x: Vector, limit: float) -> Vector:
+    """NaN becomes the limit."""
+    x = if_less(x, limit, x, limit)
+    return if_less(-limit, x, x, -limit)
 
 
 @inlined
@@ -61,9 +71,7 @@ def rough_exp2(fixed: Vector) -> Vector:
 @inlined
 def exp(x: Vector) -> Vector:
     """Held within 2^±40, where a square neither overflows nor slows to denormal numbers."""
-    x = x * LOG2_E
-    x = if_less(x, 40, x, 40)
-    return exp2(if_less(-40, x, x, -40))
+    return exp2(_within(x * LOG2_E, 40))
 
 
 @inlined
@@ -102,6 +110,15 @@ def gelu_slope(x: Vector) -> Vector:
 def times_sigmoid(value: Vector, gate: Vector) -> Vector:
     # The last term is nothing, unless the gate is NaN.
     return multiply_add(gate, 0, value / (1 + exp(0 - gate)))
+
+
+@inlined
+def rough_gated_gelu(x: Vector, gate: Vector) -> Vector:
+    """gelu(x) · sigmoid(gate), as two sigmoids. It is as rough as `rough_exp2`."""
+    held = _within(x, 7)
+    first = rough_exp2(to_integers(held * _polynomial(_GELU_ODDS, held * held))) + 1
+    second = rough_exp2(to_integers(_within(gate, 27) * (-LOG2_E * FIXED_ONE)))
+    return multiply_add(gate, 0, x / multiply_add(first, second, first))
 
 
 @inlined

@@ -30,13 +30,13 @@ def move(x: Tensor, index: Tensor, piles: int, undo: bool, overwrite: bool = Fal
 class Move(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, index: Tensor, piles: int, undo: bool) -> Tensor:
-        ctx.order, ctx.undo = (index, piles), undo
+        ctx.index, ctx.piles, ctx.undo = index, piles, undo
         return move(x, index, piles, undo)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        return move(gradient, *ctx.order, not ctx.undo), None, None, None
+        return move(gradient, ctx.index, ctx.piles, not ctx.undo), None, None, None
 
 
 @inlined

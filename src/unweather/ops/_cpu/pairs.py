@@ -103,3 +103,11 @@ def from_integers(_: Any, bits: Any) -> Any:
     return lanewise(
         lambda builder, x: builder.sitofp(builder.bitcast(x, integers_like(x)), x.type), bits
     )
+
+
+@intrinsic
+def to_integers(_: Any, x: Any) -> Any:
+    """The bits of int32, rounded toward zero. x must be within their range."""
+    return lanewise(
+        lambda builder, x: builder.bitcast(builder.fptosi(x, integers_like(x)), x.type), x
+    )

@@ -102,8 +102,9 @@ def _mix_share(work: Array, begin: int, end: int, arguments: Any) -> None:
             for place in range(mixed, mixed + kept * pitch, LANES):
                 store(work, place, load(work, place) * load(work, place + kept * pitch))
         if len(onto):
-            add_rows(onto, to, pixels, work, mixed, pitch, kept, count)
-        copy_rows(work, mixed, pitch, out, to, pixels, kept, count)
+            add_rows(work, mixed, pitch, onto, out, to, pixels, kept, count)
+        else:
+            copy_rows(work, mixed, pitch, out, to, pixels, kept, count)
 
 
 @kernel

@@ -6,7 +6,7 @@ of zeros.
 
 from typing import Any
 
-from unweather.ops._cpu.maths import Vector, gelu, mish, times_sigmoid
+from unweather.ops._cpu.maths import Vector, gelu, mish, rough_gated_gelu, times_sigmoid
 from unweather.ops._cpu.rows import copy
 from unweather.ops._cpu.running import Array, helper, inlined
 from unweather.ops._cpu.simd import (
@@ -116,8 +116,9 @@ def gate_scales(
 
 @helper
 def gate_pairs(
-    work: Array, rows: Any, taps: Array, channels: int, to: int, spare: int, pitch: int, width: int
-) -> None:
+    work: Array, rows: Any, taps: Array, channels: int, to: int, spare: int, pitch: int, width: int,
+    int16: bool,
+) -> None:  # fmt: skip
     for channel in range(channels):
         first, begin = 100 * channel, channel * pitch
         for at in range(begin, begin + width, 2 * SPAN):
@@ -134,6 +135,13 @@ def gate_pairs(
             store(work, to + at + SPAN, f1)
             store(work, spare + at - begin, g0)
             store(work, spare + at - begin + SPAN, g1)
+        if int16:
+            for place in range(0, width, SPAN):
+                at = to + begin + place
+                store(
+                    work, at, rough_gated_gelu(load_wide(work, at), load_wide(work, spare + place))
+                )
+            continue
         # In loops of their own, the functions' long chains of steps overlap.
         for at in range(to + begin, to + begin + width, SPAN):
             store(work, at, gelu(load_wide(work, at)))

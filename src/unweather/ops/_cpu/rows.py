@@ -58,15 +58,17 @@ def copy_rows(
 
 @helper
 def add_rows(
-    source: Array, at: int, step: int, out: Array, to: int, pace: int, rows: int, count: int
-) -> None:
+    source: Array, at: int, step: int, onto: Array, out: Array, to: int, pace: int, rows: int,
+    count: int,
+) -> None:  # fmt: skip
+    """`copy_rows`, plus what `onto` has in the same places as `out`."""
     whole = count - count % LANES
     for row in range(rows):
-        given, onto = at + row * step, to + row * pace
+        given, start = at + row * step, to + row * pace
         for place in range(0, whole, LANES):
-            store(out, onto + place, load(out, onto + place) + load(source, given + place))
+            store(out, start + place, load(onto, start + place) + load(source, given + place))
         for place in range(whole, count):
-            put(out, onto + place, get(out, onto + place) + get(source, given + place))
+            put(out, start + place, get(onto, start + place) + get(source, given + place))
 
 
 @inlined

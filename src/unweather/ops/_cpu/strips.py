@@ -168,15 +168,18 @@ def _strips_share(work: Array, begin: int, end: int, arguments: Any) -> None:
         else:
             above = _slot(starts, y - 3, height, slots), _slot(starts, y - 2, height, slots)
             below = _slot(starts, y + 2, height, slots), _slot(starts, y + 3, height, slots)
-            gate_pairs(work, above + near + below, taps, expanded, gated, given, pitch, width)
+            gate_pairs(
+                work, above + near + below, taps, expanded, gated, given, pitch, width, int16
+            )
         coming = x, image * channels * plane + (y + reach + 1) * width, plane, channels
         multiply(
             project, 0, outputs, filtered, work, gated, projected, pitch, width, NO_NORM, int16,
             coming,
         )  # fmt: skip
         if epsilon != NO_NORM:
-            add_rows(x, to, plane, work, projected, pitch, outputs, width)
-        copy_rows(work, projected, pitch, out, to, plane, outputs, width)
+            add_rows(work, projected, pitch, x, out, to, plane, outputs, width)
+        else:
+            copy_rows(work, projected, pitch, out, to, plane, outputs, width)
 
 
 @kernel
