@@ -111,6 +111,13 @@ def test_the_seed_depends_on_the_name():
     assert first == again != other
 
 
+@pytest.mark.parametrize("shape", [(5, 3, 1), (1201, 700, 3), (70, 30_000, 1)])
+def test_blur_in_bands_equals_scipys_of_the_whole(shape):
+    image = np.random.default_rng(0).random(shape, np.float32)
+    wanted = scipy.ndimage.gaussian_filter(image, 0.6, radius=2, axes=(0, 1))
+    np.testing.assert_allclose(degradations.gaussian_blur(image, 0.6), wanted, atol=1e-5)
+
+
 @pytest.mark.parametrize("spec", ["blur:sigma=2", "defocus:radius=4", "motion:length=15,shake=0.8"])
 def test_blur_keeps_flat_areas_light_and_position(spec):
     def blurred(image):

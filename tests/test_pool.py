@@ -1,5 +1,8 @@
 """The memory that kernels take their results from."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 import psutil
 from hypothesis import given
 from hypothesis import strategies as st
@@ -74,3 +77,11 @@ def test_work_without_a_pool_reuses_memory_and_keeps_little_of_it():
     memory.trim()
     assert before - psutil.Process().memory_info().rss > 390e6
     assert kept.sum() == 1_000_000
+
+
+def test_threads_that_share_a_pool_have_their_own_scratch():
+    pool = memory.Pool()
+    ours = pool.scratch()
+    with ThreadPoolExecutor(1) as other:
+        assert not np.shares_memory(ours, other.submit(pool.scratch).result())
+    assert pool.scratch() is ours

@@ -9,6 +9,7 @@ Image = NDArray[np.floating[Any]]
 """(H, W, C) in [0, 1], with one channel or three."""
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_BAND_PIXELS = 2**18
 
 
 def to_bytes(image: Image) -> NDArray[np.uint8]:
@@ -38,14 +39,19 @@ def fast_length(length: int) -> int:
 def convolve(image: Image, kernel: Image) -> Image:
     """With a square kernel of odd side, scaled to sum to 1. The borders are mirrored."""
     (height, width, _), reach = image.shape, len(kernel) // 2
-    shape = (fast_length(height + 2 * reach), fast_length(width + 2 * reach))
+    bands = max(1, height // max(_BAND_PIXELS // width, 16 * reach, 1))  # which stay in the cache
+    band = -(-height // bands)
+    shape = (fast_length(band + 2 * reach), fast_length(width + 2 * reach))
     response = np.fft.rfft2((kernel / kernel.sum()).astype(image.dtype), shape)
     result = np.empty_like(image)
     for channel in range(image.shape[2]):
         padded = np.pad(image[..., channel], reach, mode="symmetric")
-        plane = np.fft.irfft2(np.fft.rfft2(padded, shape) * response, shape)
-        result[..., channel] = plane[2 * reach :, 2 * reach :][:height, :width]
-    return result.clip(0, 1)
+        for top in range(0, height, band):
+            given = padded[top : top + band + 2 * reach]
+            plane = np.fft.irfft2(np.fft.rfft2(given, shape) * response, shape)
+            kept = plane[2 * reach : len(given), 2 * reach : 2 * reach + width]
+            result[top : top + band, :, channel] = kept.clip(0, 1)
+    return result
 
 
 def splat(plane: Image, y: Image, x: Image, amounts: Image) -> None:

@@ -19,6 +19,7 @@ _CACHE_LINE = 64
 _SPARE = 2**30  # of addresses, which take no memory until they are used
 _KEPT = 2**28  # bytes, from one job to the next
 _WORTH_A_POOL = 2**20  # the allocator itself hands smaller blocks out again
+_SCRATCH = 2**20  # floats
 
 Gap = tuple[int, int, int]
 """A mapping's number, and the start and the end of a free part of it."""
@@ -33,6 +34,7 @@ class Pool:
         self._reached: dict[int, int] = {}  # how far each mapping has been used
         self._returned: list[tuple[mmap.mmap, Gap]] = []  # by the garbage collector, at any time
         self._lock = threading.Lock()
+        self._of_thread = threading.local()
 
     def take(self, shape: tuple[int, ...], dtype: DTypeLike, size: int) -> NDArray[Any]:
         size = max(_CACHE_LINE, size + -size % _CACHE_LINE)
@@ -51,6 +53,14 @@ class Pool:
         ).atexit = False
         return array
 
+    def scratch(self) -> NDArray[np.float32]:
+        """The same floats at each of a thread's calls."""
+        own = vars(self._of_thread)
+        if not own:
+            own["floats"] = self.take((_SCRATCH,), np.float32, 4 * _SCRATCH)
+        floats: NDArray[np.float32] = own["floats"]
+        return floats
+
     def release(self, beyond: int = 0) -> None:
         """Start anew, if it holds more bytes than that.
 
@@ -59,6 +69,7 @@ class Pool:
         with self._lock:
             if sum(self._reached.values()) <= beyond:
                 return
+            self._of_thread = threading.local()
             self._gather()
             for number, start, end in self._gaps:
                 _drop_pages(self.mappings[number], start, end)
@@ -125,6 +136,13 @@ def reused_memory(pool: Pool | None = None) -> Iterator[Pool]:
 def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
     """Of float32 or int32."""
     return torch.from_numpy(empty_array(shape, np.float32 if dtype == torch.float32 else np.int32))
+
+
+def scratch(rows: int, columns: int) -> NDArray[np.float32]:
+    """Until this thread's next call. It costs less than `empty`, and may be in the cache."""
+    if rows * columns > _SCRATCH:
+        return empty_array((rows, columns), np.float32)
+    return (_pool.get() or lasting).scratch()[: rows * columns].reshape(rows, columns)
 
 
 def empty_array(shape: tuple[int, ...], kind: type[np.float32 | np.int32]) -> NDArray[Any]:

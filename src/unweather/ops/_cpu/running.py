@@ -34,7 +34,7 @@ def launch(
 
     `work` has a row of `room` floats for each thread. Results must be contiguous.
     """
-    work = memory.empty_array((threads_for(tasks), room + -room % 32 + 32), np.float32)
+    work = memory.scratch(threads_for(tasks), room + -room % 32 + 32)
     if zeroed and room:
         torch.from_numpy(work).zero_()
     function(work, tasks, tuple(map(_for_numba, arguments)))
@@ -42,5 +42,5 @@ def launch(
 
 def _for_numba(argument: Tensor | Array | float | None) -> Array | float:
     if isinstance(argument, Tensor):
-        return argument.contiguous().numpy(force=True).ravel()
+        return argument.contiguous().numpy(force=argument.requires_grad).ravel()
     return NOTHING if argument is None else argument
