@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_ops import needs_kernels
 
+import unweather
 from unweather import ops
 from unweather.ops import memory
 
@@ -72,10 +73,9 @@ def test_work_without_a_pool_reuses_memory_and_keeps_little_of_it():
     first = memory.empty(1_000_000).data_ptr()
     kept = memory.empty(1_000_000).fill_(1)
     assert kept.data_ptr() == first
-    memory.empty(100_000_000).fill_(2)
     before = psutil.Process().memory_info().rss
-    memory.trim()
-    assert before - psutil.Process().memory_info().rss > 390e6
+    memory.empty(100_000_000).fill_(2)
+    assert psutil.Process().memory_info().rss - before < 20e6
     assert kept.sum() == 1_000_000
 
 
@@ -85,3 +85,13 @@ def test_threads_that_share_a_pool_have_their_own_scratch():
     with ThreadPoolExecutor(1) as other:
         assert not np.shares_memory(ours, other.submit(pool.scratch).result())
     assert pool.scratch() is ours
+
+
+def test_a_restorers_memory_is_trimmed_when_its_work_ends_but_never_from_within_the_pool(photo):
+    with ops.reused_memory(memory.lasting):
+        memory.empty(100_000_000)
+    with memory.lasting.lock:
+        memory.trim()
+    assert memory.lasting.mappings
+    unweather.restore(photo)
+    assert not memory.lasting.mappings

@@ -33,12 +33,12 @@ class Pool:
         self._gaps: list[Gap] = []
         self._reached: dict[int, int] = {}  # how far each mapping has been used
         self._returned: list[tuple[mmap.mmap, Gap]] = []  # by the garbage collector, at any time
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
         self._of_thread = threading.local()
 
     def take(self, shape: tuple[int, ...], dtype: DTypeLike, size: int) -> NDArray[Any]:
         size = max(_CACHE_LINE, size + -size % _CACHE_LINE)
-        with self._lock:
+        with self.lock:
             self._gather()
             fitting = (place for place, gap in enumerate(self._gaps) if gap[2] - gap[1] >= size)
             if (place := next(fitting, len(self._gaps))) == len(self._gaps):
@@ -66,7 +66,7 @@ class Pool:
 
         A result that lives on holds only its own pages, and only while it lives.
         """
-        with self._lock:
+        with self.lock:
             if sum(self._reached.values()) <= beyond:
                 return
             self._of_thread = threading.local()
@@ -118,7 +118,9 @@ _pool: ContextVar[Pool | None] = ContextVar("pool", default=None)
 
 
 def trim() -> None:
-    lasting.release(beyond=_KEPT)
+    # The garbage collector may call this while its own thread is in the pool.
+    if not lasting.lock.locked():
+        lasting.release(beyond=_KEPT)
 
 
 @contextmanager
@@ -150,8 +152,9 @@ def empty_array(shape: tuple[int, ...], kind: type[np.float32 | np.int32]) -> ND
     if pool := _pool.get():
         return pool.take(shape, kind, size)
     if size >= _WORTH_A_POOL:
+        array = lasting.take(shape, kind, size)
         trim()
-        return lasting.take(shape, kind, size)
+        return array
     block = np.empty(size + _CACHE_LINE, np.uint8)
     address = block.__array_interface__["data"][0]
     return np.ndarray(shape, kind, block.data, -address % _CACHE_LINE)

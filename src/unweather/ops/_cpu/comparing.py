@@ -46,12 +46,8 @@ Sums = tuple[Tensor, Tensor, Tensor]
 
 def gram(a: Tensor, b: Tensor) -> Sums:
     """For (B, R, N) and (B, S, N): (B, R, S), (B, R) and (B, S)."""
-    tallies = tallied(a, b)
-    tall, wide, tally = (
-        a.shape[1],
-        b.shape[1],
-        tallies.sum(1) if tallies.shape[1] > 1 else tallies[:, 0],
-    )
+    tallies, tall, wide = tallied(a, b), a.shape[1], b.shape[1]
+    tally = tallies.sum(1) if tallies.shape[1] > 1 else tallies[:, 0]
     blocks = tally[:, first_block(tall, wide) :].unflatten(1, (-(-tall // ROWS), -1, HALF, 2))
     products = blocks[:, :, :, :ROWS].transpose(2, 3).reshape(len(tally), -1, wide + wide % 2)
     return products[:, :tall, :wide], tally[:, :tall], tally[:, tall : tall + wide]
