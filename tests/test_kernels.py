@@ -373,6 +373,17 @@ def test_moving_equals_gathering_and_scattering(shape, shared, undo, piles):
             assert torch.equal(move(x.clone(), overwrite=True), wanted)
 
 
+@given(MAPS, st.sampled_from([1, 3, 1000]))
+@torch.no_grad()
+def test_ranks_in_cells_equal_the_plain_form_on_ties_too(shape, levels):
+    votes = torch.randint(levels, (*shape[:2], 8 * (shape[2] % 5 + 1), 8 * shape[3])) / 4
+    wanted, exact = ops.rank_cells(votes.double())
+    with on_kernels():
+        order, means = ops.rank_cells(votes)
+    assert torch.equal(order.index.long(), wanted.index)
+    assert_near(means, exact)
+
+
 def test_an_order_that_is_no_permutation_stays_in_bounds():
     order, x = ops.Order(torch.arange(-500, 500)[None, None] * 10**6), torch.rand(1, 1, 1000) + 1
     with on_kernels():

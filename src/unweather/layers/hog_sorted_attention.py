@@ -2,15 +2,15 @@
 
 from functools import partial
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from unweather import ops
 from unweather.layers.ordered_attention import OrderedAttention, Undo
 from unweather.layers.parts import convolution
+from unweather.ops.votes import CELL
 
-_BINS, _CELL = 9, 8
+_BINS = 9
 
 
 class HogSortedAttention(OrderedAttention):
@@ -25,6 +25,7 @@ class HogSortedAttention(OrderedAttention):
     Maps (B, C, H, W) of any size to the same shape. `heads` is also the number of bins; by
     default it is 4, 2 or 1, the first that divides the channels.
 
+    >>> import torch
     >>> HogSortedAttention(24)(torch.rand(1, 24, 11, 13)).shape
     torch.Size([1, 24, 11, 13])
     """
@@ -37,16 +38,15 @@ class HogSortedAttention(OrderedAttention):
 
     def rearrange(self, half: Tensor) -> tuple[Tensor, Undo]:
         size, votes = half.shape[2:], _whole_cells(ops.direction_votes(half, _BINS))
-        ranks = torch.arange(1, _BINS + 1, device=half.device)[:, None, None]
         # In a cell that overhangs the map the padding sorts first, and pushes real pixels off the
         # edge. The published weights were trained that way.
-        order = _order_in_cells((votes.detach() * ranks).sum(1, keepdim=True))
+        order, means = ops.rank_cells(votes)
 
         def moved(x: Tensor, move: Undo) -> Tensor:
             x = _whole_cells(x)
             return move(x.flatten(2)).reshape(x.shape)[..., : size[0], : size[1]]
 
-        means = F.avg_pool2d(votes, _CELL) / half.shape[1]
+        means = means / half.shape[1]
         histogram = means / (means.sum(1, keepdim=True) + 1e-8)
         embedded = self.embed_histogram(histogram.to(half.dtype))
         rearranged = ops.add_enlarged(moved(half, order.apply), embedded)
@@ -57,21 +57,5 @@ class HogSortedAttention(OrderedAttention):
 
 
 def _whole_cells(x: Tensor) -> Tensor:
-    missing = (0, -x.shape[3] % _CELL, 0, -x.shape[2] % _CELL)
+    missing = (0, -x.shape[3] % CELL, 0, -x.shape[2] % CELL)
     return F.pad(x, missing) if ops.is_recorded() or any(missing) else x
-
-
-def _order_in_cells(keys: Tensor) -> ops.Order:
-    """For the pixels of (B, 1, H, W), each of which stays in its cell."""
-    height, width = keys.shape[2:]
-    cells = keys.reshape(-1, height // _CELL, _CELL, width // _CELL, _CELL).transpose(2, 3)
-    within = ops.Order.of(cells.flatten(3)).index
-    rows, columns = (
-        torch.arange(0, side, _CELL, device=keys.device, dtype=within.dtype)
-        for side in (height, width)
-    )
-    corners = rows[:, None, None] * width + columns[:, None]
-    index = (
-        within.add(within // _CELL * (width - _CELL) + corners).reshape(cells.shape).transpose(2, 3)
-    )
-    return ops.Order(index.reshape(keys.shape[0], 1, -1))

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unweather import ops
-from unweather.layers.parts import add_to, check_heads, convolution, weight_of
+from unweather.layers.parts import add_to, check_heads, convolution, is_dense, is_hooked, weight_of
 from unweather.ops import Order
 
 Undo = Callable[[Tensor], Tensor]
@@ -65,7 +65,11 @@ class OrderedAttention(nn.Module, ABC):
         """With a norm `around` it, x + forward(norm(x)) in less memory."""
         half = x.shape[1] // 2
         mixed, put_back = self._mix(x, around)
-        out: Tensor = self.project(mixed.reshape(x.shape).contiguous())
+        mixed, project = mixed.reshape(x.shape).contiguous(), self.project
+        if around is not None and is_dense(project) and not is_hooked(project):
+            out = ops.pointwise(mixed, project.weight, project.bias, overwrite=True)
+        else:
+            out = project(mixed)
         if not ops.may_overwrite():
             front, rest = out.split([half, x.shape[1] - half], 1)
             out = torch.cat([put_back(front), rest], 1)

@@ -57,7 +57,7 @@ from unweather.ops.pooled import added, joined, shuffled, unshuffled
 from unweather.ops.precision import comparable, precise, precise_type, without_autocast
 from unweather.ops.resizing import add_enlarged, enlarge
 from unweather.ops.slices import Slicing, attend_over_channels, attend_over_positions
-from unweather.ops.votes import direction_votes, weighted_direction
+from unweather.ops.votes import direction_votes, rank_cells, weighted_direction
 
 __all__ = [
     "Filters",
@@ -119,6 +119,7 @@ __all__ = [
     "precise",
     "precise_type",
     "product_of_mixes",
+    "rank_cells",
     "residual_block",
     "reused_memory",
     "shuffled",

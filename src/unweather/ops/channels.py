@@ -52,14 +52,22 @@ def fits_pointwise(channels: int, weight: Tensor, bias: Tensor | None = None) ->
     return weight.shape[1:] == (channels, 1, 1) and (bias is None or bias.shape == weight.shape[:1])
 
 
-def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """A 1x1 convolution."""
+def pointwise(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, overwrite: bool = False
+) -> Tensor:
+    """A 1x1 convolution. With `overwrite`, inference may reuse x."""
     if suit_kernels(x, weight, bias) and x.dim() == 4 and fits_pointwise(x.shape[1], weight, bias):
-        from unweather.ops._cpu import products
-
-        mixed = products.mixed(weight.flatten(1)[None], x.flatten(2), bias)
+        mixed = _mixed(weight.flatten(1)[None], x.flatten(2), bias, overwrite)
         return mixed.view(len(x), -1, *x.shape[2:])
     return F.conv2d(x, weight, bias)
+
+
+def _mixed(weights: Tensor, x: Tensor, bias: Tensor | None, overwrite: bool) -> Tensor:
+    from unweather.ops._cpu import products
+
+    if needs_gradient(weights, x, bias):
+        return products.mixed(weights, x, bias)
+    return products.mix(weights, x, bias, over=overwrite and may_overwrite())
 
 
 def normed_pointwise(x: Tensor, norm: Norm, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -97,11 +105,7 @@ def mix_rows(weights: Tensor, x: Tensor, overwrite: bool = False) -> Tensor:
         and x.dim() == weights.dim() == 3
         and weights.shape[::2] == x.shape[:2]
     ):
-        from unweather.ops._cpu import products
-
-        if needs_gradient(weights, x):
-            return products.mixed(weights, x, None)
-        return products.mix(weights, x, over=overwrite and may_overwrite())
+        return _mixed(weights, x, None, overwrite)
     return weights @ x
 
 
