@@ -82,6 +82,14 @@ def mish(x: Vector) -> Vector:
 
 
 @inlined
+def rough_mish(x: Vector) -> Vector:
+    """As rough as `rough_exp2`."""
+    grown = rough_exp2(to_integers(_within(x, 27) * (LOG2_E * FIXED_ONE)))
+    ratio = grown * (grown + 2)
+    return x * ratio / (ratio + 2)
+
+
+@inlined
 def mish_slope(x: Vector) -> Vector:
     grown = exp(x)
     inverse = 1 / multiply_add(grown, grown + 2, 2)

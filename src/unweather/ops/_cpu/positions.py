@@ -69,6 +69,23 @@ def _to_unit_columns(
             store(work, place + row * pitch, load_wide(work, place + row * pitch) * scale)
 
 
+def _weighing_by(power: Any) -> Any:
+    """In a loop of its own, with no branch, the function has the registers to itself."""
+
+    @inlined
+    def to_weights(work: Array, scores: int, count: int, total: Any) -> Any:
+        for key in range(count):
+            weight = power(load_wide(work, scores + key * SPAN))
+            store(work, scores + key * SPAN, weight)
+            total = total + weight
+        return total
+
+    return to_weights
+
+
+_to_weights, _to_rough_weights = _weighing_by(exp2), _weighing_by(rough_exp2)
+
+
 @inlined
 def _add_values(work: Array, v: int, pitch: int, weights: int, count: int, to: int) -> None:
     s0, s1 = load_wide(work, to), load_wide(work, to + SPAN)
@@ -107,12 +124,10 @@ def _attend_from(
                 scores = wide_product_block(work, at, 1, pitch, work, queries, SPAN, depth)
             for index in range(ROWS):
                 store(work, weights + (key + index) * SPAN, scores[index])
-        # In a loop of its own, exp has the registers to itself.
-        for key in range(count):
-            score = load_wide(work, weights + key * SPAN)
-            weight = rough_exp2(score) if int16 else exp2(score)
-            store(work, weights + key * SPAN, weight)
-            total = total + weight
+        if int16:
+            total = _to_rough_weights(work, weights, count, total)
+        else:
+            total = _to_weights(work, weights, count, total)
         for row in range(0, depth, _VALUES):
             _add_values(work, v + row * pitch + first, pitch, weights, count, sums + row * SPAN)
     for row in range(depth):

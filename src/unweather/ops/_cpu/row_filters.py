@@ -6,7 +6,7 @@ of zeros.
 
 from typing import Any
 
-from unweather.ops._cpu.maths import Vector, gelu, mish, rough_gated_gelu, times_sigmoid
+from unweather.ops._cpu.maths import Vector, gelu, mish, rough_gated_gelu, rough_mish, times_sigmoid
 from unweather.ops._cpu.rows import copy
 from unweather.ops._cpu.running import Array, helper, inlined
 from unweather.ops._cpu.simd import (
@@ -39,15 +39,36 @@ def _columns(work: Array, rows: Any, at: int, t: Any) -> tuple[Vector, Vector, V
 
 
 @inlined
+def _nine_loads(work: Array, rows: Any, at: int, t: Any) -> Vector:
+    above, middle, below = rows[0] + at, rows[1] + at, rows[2] + at
+    even, odd = t[0] * load(work, above - 1), t[1] * load(work, above)
+    even = multiply_add(t[2], load(work, above + 1), even)
+    odd = multiply_add(t[3], load(work, middle - 1), odd)
+    even = multiply_add(t[4], load(work, middle), even)
+    odd = multiply_add(t[5], load(work, middle + 1), odd)
+    even = multiply_add(t[6], load(work, below - 1), even)
+    odd = multiply_add(t[7], load(work, below), odd)
+    return multiply_add(t[8], load(work, below + 1), even) + odd
+
+
+@inlined
 def _three_by_three(
     work: Array, rows: Any, at: int, taps: Array, first: int, out: Array, to: int, count: int
 ) -> Vector:
-    """Store that many whole vectors, and give the next. Shifting sums spares unaligned loads."""
+    """Store that many whole vectors, and give the next.
+
+    With AVX-512 each unaligned load spans two cache lines, so the sums are shifted instead. AVX2
+    has too few registers for that.
+    """
     t = (
         get(taps, first), get(taps, first + 1), get(taps, first + 2),
         get(taps, first + 3), get(taps, first + 4), get(taps, first + 5),
         get(taps, first + 6), get(taps, first + 7), get(taps, first + 8),
     )  # fmt: skip
+    if SPAN == LANES:
+        for index in range(count):
+            store(out, to + index * LANES, _nine_loads(work, rows, at + index * LANES, t))
+        return _nine_loads(work, rows, at + count * LANES, t)
     rightward, own, leftward = _columns(work, rows, at, t)
     total = own + lanes_before(0, rightward)
     for index in range(count):
@@ -77,10 +98,23 @@ def _five_across(
     return left, right
 
 
+def _gating_by(function: Any) -> Any:
+    @inlined
+    def times(work: Array, at: int, gates: int, width: int) -> None:
+        for step in range((width + SPAN - 1) // SPAN):
+            gate = function(load_wide(work, gates + step * SPAN))
+            store(work, at + step * SPAN, load_wide(work, at + step * SPAN) * gate)
+
+    return times
+
+
+_times_mish, _times_rough_mish = _gating_by(mish), _gating_by(rough_mish)
+
+
 @helper
 def gate_scales(
     work: Array, rows: Any, taps: Array, half: int, to: int, spare: int, pitch: int, width: int,
-    shares: bool,
+    shares: bool, int16: bool,
 ) -> None:  # fmt: skip
     lower = 2 * pitch
     shuffled = rows[0], rows[0] + lower, rows[1], rows[1] + lower, rows[2], rows[2] + lower
@@ -97,13 +131,10 @@ def gate_scales(
         for at in range(begin, begin + 4 * pitch, pitch):
             gate, vectors = at + half * pitch, (width + LANES - 1) // LANES
             _three_by_three(work, rows, gate, taps, first + 25, work, spare, vectors)
-            for place in range(0, width, 2 * LANES):
-                left, right = (
-                    mish(load(work, spare + place)),
-                    mish(load(work, spare + place + LANES)),
-                )
-                store(work, to + at + place, load(work, to + at + place) * left)
-                store(work, to + at + place + LANES, load(work, to + at + place + LANES) * right)
+            if int16:
+                _times_rough_mish(work, to + at, spare, width)
+            else:
+                _times_mish(work, to + at, spare, width)
     if shares:
         for at in range(to, to + 4 * pitch, pitch):
             for place in range(at, at + width, SPAN):

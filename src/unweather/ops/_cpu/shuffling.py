@@ -17,17 +17,17 @@ def shuffle(large: Tensor, small: Tensor, side: int, undo: bool) -> None:
 @helper
 def _shuffle_share(_: Array, begin: int, end: int, arguments: Any) -> None:
     large, small, side, undo, height, width = arguments
-    for plane in range(begin, end):
+    plane = height * width
+    for row in range(begin * height, end * height):
         for down in range(side):
-            for y in range(height):
-                for across in range(side):
-                    at = (((plane * side + down) * side + across) * height + y) * width
-                    spread = ((plane * height + y) * side + down) * width * side + across
-                    for x in range(width):
-                        if undo:
-                            put(small, at + x, get(large, spread + x * side))
-                        else:
-                            put(large, spread + x * side, get(small, at + x))
+            at = ((row // height * side + down) * side * height + row % height) * width
+            spread = (row * side + down) * width * side
+            for across in range(side):
+                for x in range(width):
+                    if undo:
+                        put(small, at + across * plane + x, get(large, spread + across + x * side))
+                    else:
+                        put(large, spread + across + x * side, get(small, at + across * plane + x))
 
 
 @kernel

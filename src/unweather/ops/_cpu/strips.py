@@ -164,7 +164,7 @@ def _strips_share(work: Array, begin: int, end: int, arguments: Any) -> None:
                 copy_rows(work, at, pitch, work, gated + tap * pitch, 9 * pitch, channels, width)
         elif kind == SCALES:
             half = expanded // 2
-            gate_scales(work, near, taps, half, gated, given, pitch, width, filtered > half)
+            gate_scales(work, near, taps, half, gated, given, pitch, width, filtered > half, int16)
         else:
             above = _slot(starts, y - 3, height, slots), _slot(starts, y - 2, height, slots)
             below = _slot(starts, y + 2, height, slots), _slot(starts, y + 3, height, slots)
