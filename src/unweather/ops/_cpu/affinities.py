@@ -66,4 +66,4 @@ def _weigh_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _weigh(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_weigh_share, work, tasks, arguments)
+    on_threads(_weigh_share, work, tasks, 1, arguments)

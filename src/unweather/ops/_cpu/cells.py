@@ -56,4 +56,4 @@ def _rank_share(items: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _rank(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_rank_share, work.view(np.int64), tasks, arguments)
+    on_threads(_rank_share, work.view(np.int64), tasks, 1, arguments)

@@ -57,8 +57,9 @@ def tallied(a: Tensor, b: Tensor | None) -> Tensor:
     """The same as tallies: (B, parts of the pixels, size). With no b, a holds pairs of bfloat16."""
     (batch, tall, pixels), wide = a.shape, (a if b is None else b).shape[1]
     chunk = min(pixels, 512)
-    # Each part has sums of its own, so that threads share none.
-    parts = min(-(-torch.get_num_threads() // batch), -(-pixels // chunk))
+    # Each part has sums of its own, so that any thread may take it.
+    fewest, chunks = -(-torch.get_num_threads() // batch), -(-pixels // chunk)
+    parts = min(chunks, fewest * min(8, max(1, chunks // (4 * fewest))))
     tallies, pitch = memory.empty(batch, parts, tally_size(tall, wide)).zero_(), pitch_for(chunk)
     launch(
         _gram, batch * parts, (tall + wide + ROWS) * pitch,
@@ -150,4 +151,4 @@ def _gram_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _gram(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_gram_share, work, tasks, arguments)
+    on_threads(_gram_share, work, tasks, 1, arguments)

@@ -107,4 +107,4 @@ def _attend_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _attend(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_attend_share, work, tasks, arguments)
+    on_threads(_attend_share, work, tasks, 1, arguments)

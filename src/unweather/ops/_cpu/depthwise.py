@@ -56,7 +56,7 @@ def _depthwise_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _depthwise(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_depthwise_share, work, tasks, arguments)
+    on_threads(_depthwise_share, work, tasks, 1, arguments)
 
 
 filtered: Callable[..., Tensor] = Depthwise.apply

@@ -24,7 +24,7 @@ from unweather.ops._cpu.simd import (
     store,
     sum_of_lanes,
 )
-from unweather.ops._cpu.threads import on_threads
+from unweather.ops._cpu.threads import FIXED, on_threads
 
 Between = tuple[Array, Array, Array]
 """The spectrum, the hidden units and the gates, flat."""
@@ -199,13 +199,13 @@ def _gather_units(work: Array, out: Array, hidden: Array) -> None:
 
 @kernel
 def _forward(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_squeeze, work, tasks, arguments)
+    on_threads(_squeeze, work, tasks, FIXED, arguments)
     _gather_units(work, arguments[5], arguments[5])
-    on_threads(_scale, work, tasks, arguments)
+    on_threads(_scale, work, tasks, FIXED, arguments)
 
 
 @kernel
 def _backward(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_through_gates, work, tasks, arguments)
+    on_threads(_through_gates, work, tasks, FIXED, arguments)
     _gather_units(work, arguments[15], arguments[5])
-    on_threads(_through_spectrum, work, tasks, arguments)
+    on_threads(_through_spectrum, work, tasks, FIXED, arguments)

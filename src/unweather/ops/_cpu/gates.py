@@ -150,7 +150,7 @@ def _gate_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _gate(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_gate_share, work, tasks, arguments)
+    on_threads(_gate_share, work, tasks, 1, arguments)
 
 
 gated: Callable[..., Tensor] = Gate.apply

@@ -84,7 +84,7 @@ def _move_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _move(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_move_share, work, tasks, arguments)
+    on_threads(_move_share, work, tasks, 1, arguments)
 
 
 moved: Callable[..., Tensor] = Move.apply

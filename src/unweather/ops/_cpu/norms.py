@@ -97,7 +97,7 @@ def _norm_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _norm(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_norm_share, work, tasks, arguments)
+    on_threads(_norm_share, work, tasks, 1, arguments)
 
 
 normalised: Callable[..., Tensor] = Norm.apply

@@ -109,7 +109,7 @@ def _mix_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _mix(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_mix_share, work, tasks, arguments)
+    on_threads(_mix_share, work, tasks, 1, arguments)
 
 
 mixed: Callable[..., Tensor] = Mix.apply

@@ -54,4 +54,4 @@ def _mix_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _mix(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_mix_share, work, tasks, arguments)
+    on_threads(_mix_share, work, tasks, 1, arguments)

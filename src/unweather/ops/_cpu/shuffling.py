@@ -32,4 +32,4 @@ def _shuffle_share(_: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _shuffle(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_shuffle_share, work, tasks, arguments)
+    on_threads(_shuffle_share, work, tasks, 1, arguments)

@@ -141,9 +141,9 @@ def _argsort_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 @kernel
 def _argsort(work: Array, tasks: int, arguments: Any) -> None:
     if arguments[0]:
-        on_threads(_argsort_share, work.view(np.uint32), tasks, arguments)
+        on_threads(_argsort_share, work.view(np.uint32), tasks, 1, arguments)
     else:
-        on_threads(_argsort_share, work.view(np.int64), tasks, arguments)
+        on_threads(_argsort_share, work.view(np.int64), tasks, 1, arguments)
 
 
 @inlined
@@ -195,6 +195,6 @@ def _planes_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 @kernel
 def _argsort_planes(work: Array, tasks: int, arguments: Any) -> None:
     if arguments[0]:
-        on_threads(_planes_share, work.view(np.uint32), tasks, arguments)
+        on_threads(_planes_share, work.view(np.uint32), tasks, 1, arguments)
     else:
-        on_threads(_planes_share, work.view(np.int64), tasks, arguments)
+        on_threads(_planes_share, work.view(np.int64), tasks, 1, arguments)

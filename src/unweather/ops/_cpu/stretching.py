@@ -44,4 +44,4 @@ def _add_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _add(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_add_share, work, tasks, arguments)
+    on_threads(_add_share, work, tasks, 1, arguments)

@@ -20,10 +20,11 @@ from unweather.ops._cpu.simd import (
     SPAN,
     get,
     load,
+    put,
     repeat,
     store,
 )
-from unweather.ops._cpu.threads import on_threads, row_of
+from unweather.ops._cpu.threads import FIXED, on_threads, row_of
 from unweather.ops._cpu.weights import Weights, lay_out
 from unweather.ops.channels import Affine, Norm
 from unweather.ops.kernels import in_int16
@@ -116,9 +117,13 @@ def _strips_share(work: Array, begin: int, end: int, arguments: Any) -> None:
     given, gated, projected = get(starts, 0), get(starts, 1), get(starts, 2)
     reach, plane = 3 if kind == PAIRS else 1, height * width
     slots, thread = 2 * reach + 1, row_of(begin, batch * height, threads)
+    # The ring still holds the rows above, if this thread has just done them.
+    reached = work.view(np.int64)
+    resumed = get(reached, 0) == begin
+    put(reached, 0, end)
     for task in range(begin, end):
         image, y = task // height, task % height
-        fresh, to = task == begin or y == 0, image * outputs * plane + y * width
+        fresh, to = (task == begin and not resumed) or y == 0, image * outputs * plane + y * width
         for row in range(max(0, y - reach) if fresh else y + reach, min(height, y + reach + 1)):
             at, slot = image * replaced * plane + row * width, _slot(starts, row, height, slots)
             copy_rows(front, at, plane, work, given, pitch, replaced, width)
@@ -184,4 +189,5 @@ def _strips_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _strips(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_strips_share, work, tasks, arguments)
+    tallies = arguments[9]
+    on_threads(_strips_share, work, tasks, FIXED if len(tallies) else 2, arguments)

@@ -114,7 +114,7 @@ def _vote_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _vote(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_vote_share, work, tasks, arguments)
+    on_threads(_vote_share, work, tasks, 1, arguments)
 
 
 @helper
@@ -142,7 +142,7 @@ def _pass_back_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _pass_back(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_pass_back_share, work, tasks, arguments)
+    on_threads(_pass_back_share, work, tasks, 1, arguments)
 
 
 voted: Callable[..., Tensor] = Vote.apply

@@ -111,4 +111,4 @@ def _lay_out_share(work: Array, begin: int, end: int, arguments: Any) -> None:
 
 @kernel
 def _lay_out(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_lay_out_share, work, tasks, arguments)
+    on_threads(_lay_out_share, work, tasks, 1, arguments)

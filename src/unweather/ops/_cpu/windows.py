@@ -142,9 +142,9 @@ _share_with_tables, _share_with_bias = _attending(_add_tables), _attending(_add_
 
 @kernel
 def _with_tables(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_share_with_tables, work, tasks, arguments)
+    on_threads(_share_with_tables, work, tasks, 1, arguments)
 
 
 @kernel
 def _with_bias(work: Array, tasks: int, arguments: Any) -> None:
-    on_threads(_share_with_bias, work, tasks, arguments)
+    on_threads(_share_with_bias, work, tasks, 1, arguments)

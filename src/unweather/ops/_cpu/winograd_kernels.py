@@ -29,7 +29,7 @@ from unweather.ops._cpu.simd import (
     store,
     where_positive,
 )
-from unweather.ops._cpu.threads import on_threads, row_of
+from unweather.ops._cpu.threads import FIXED, on_threads, row_of
 
 Floats = NDArray[np.float32]
 
@@ -287,7 +287,8 @@ def convolve(work: Floats, arguments: Any) -> None:
     In int16 they are as from `weights.in_columns`. `work` is (threads, 3, 1, POINTS, more than
     group * max(M, C)).
     """
-    on_threads(_convolve_share, work, _patch_count(arguments[0]), arguments)
+    x, group = arguments[0], arguments[6]
+    on_threads(_convolve_share, work, _patch_count(x), group, arguments)
 
 
 @kernel
@@ -296,4 +297,4 @@ def correlate(work: Floats, arguments: Any) -> None:
 
     `out` is (threads, POINTS, C rounded up to ROWS, C); the rows past C are meaningless.
     """
-    on_threads(_correlate_share, work, _patch_count(arguments[0]), arguments)
+    on_threads(_correlate_share, work, _patch_count(arguments[0]), FIXED, arguments)
