@@ -52,6 +52,10 @@ def excite(x, table, *layers):
 CASES = {
     "pointwise": (ops.pointwise, lambda b, c, h, w: [(7, c, 1, 1), (7,)]),
     "convolve": (ops.convolve, lambda b, c, h, w: [(5, c, 3, 3), (5,)]),
+    "convolve_to_few": (
+        lambda x, *w: ops.convolve(x.repeat(1, 36, 1, 1), *w),
+        lambda b, c, h, w: [(2, 36 * c, 3, 3), (2,)],
+    ),
     "depthwise": (ops.depthwise, lambda b, c, h, w: [(c, 1, 3, 3)]),
     "norm": (lambda x, *affine: norm(*affine)(x), lambda b, c, h, w: [(c,), (c,)]),
     "normed_pointwise": (

@@ -4,9 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from helpers import randomised
 from runs import python
 from test_ops import needs_kernels
 
+import unweather
 from unweather import ops
 
 pytestmark = needs_kernels
@@ -22,6 +24,15 @@ def sort():
     assert torch.equal(index.long(), keys.argsort(stable=True))
     print(index.dtype, flush=True)
 sort()
+"""
+
+STRIPS = """
+import torch
+from unweather import layers, ops
+layer, x = layers.DualAdaptiveBlock(6).requires_grad_(False), torch.randn(2, 6, 37, 20)
+with ops.fast_kernels():
+    results = [(torch.set_num_threads(count), layer(x))[1] for count in (1, 2, 5)]
+print(*(torch.equal(result, results[0]) for result in results[1:]), torch.get_num_threads())
 """
 
 
@@ -60,6 +71,21 @@ def test_fewer_threads_than_were_asked_for_do_all_the_work(monkeypatch):
     monkeypatch.setenv("OMP_THREAD_LIMIT", "2")
     done = python("-c", SORT)
     assert done.stdout.split() == ["torch.int32"], done.stderr
+
+
+def test_a_thread_that_takes_over_the_rows_of_others_gives_the_same_bits(monkeypatch):
+    monkeypatch.setenv("OMP_THREAD_LIMIT", "1")
+    done = python("-c", STRIPS)
+    assert done.stdout.split() == ["True", "True", "5"], done.stderr
+
+
+@pytest.mark.parametrize("name", ["histoformer-small", "hogformer-small", "code-small"])
+def test_a_network_gives_the_same_bits_whichever_thread_is_quicker(name):
+    torch.set_num_threads(5)
+    network, x = randomised(unweather.create_model(name)), torch.rand(1, 3, 96, 112)
+    with torch.inference_mode(), ops.fast_kernels(), ops.int16_products():
+        first, *others = (network(x) for _ in range(3))
+    assert all(torch.equal(first, other) for other in others)
 
 
 def test_a_forked_process_takes_the_plain_form():

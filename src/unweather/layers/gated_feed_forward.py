@@ -56,7 +56,11 @@ class _Contrast(nn.Module):
 
     def folded_into(self, project: Tensor) -> Tensor:
         """The projection of (1 + s) y - s g, as one of y with g as a further channel."""
-        weight = project.reshape(len(project), -1, 4, 1)
-        scaled = weight * self.scale
-        folded = torch.cat([weight + scaled, -scaled.sum(1, keepdim=True)], 1)
-        return folded.reshape(len(project), -1, 1, 1)
+        weight, corners = (
+            project.flatten(1),
+            torch.eye(4, dtype=project.dtype, device=project.device),
+        )
+        scales = (self.scale.view(-1, 1, 1) * corners).flatten(0, 1)
+        with ops.without_autocast(weight):
+            folded = torch.cat([weight * (1 + scales.sum(1)), weight @ -scales], 1)
+        return folded[:, :, None, None]

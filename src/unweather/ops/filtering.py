@@ -17,12 +17,21 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """A 1x1 or a 3x3 convolution."""
     if weight.shape[2] == 1:
         return pointwise(x, weight, bias)
-    if suit_kernels(x, weight, bias, trains=False) and x.dim() == 4:
-        from unweather.ops._cpu import strips
+    if not (
+        suit_kernels(x, weight, bias, trains=False)
+        and x.dim() == 4
+        and weight.shape[1:] == (x.shape[1], 3, 3)
+        and (bias is None or len(bias) == len(weight))
+    ):
+        return F.conv2d(x, weight, bias, padding=1)
+    if 18 * len(weight) <= x.shape[1]:
+        # With so few outputs, it is quicker to shift them than to shift the inputs.
+        taps = weight.flip(2, 3).permute(0, 2, 3, 1).reshape(-1, x.shape[1], 1, 1)
+        out = F.fold(pointwise(x, taps).flatten(2), x.shape[2:], 3, padding=1)
+        return out if bias is None else out.add_(bias[:, None, None])
+    from unweather.ops._cpu import strips
 
-        if weight.shape[1:] == (x.shape[1], 3, 3) and (bias is None or len(bias) == len(weight)):
-            return strips.run(strips.DENSE, x, None, weight, (weight, bias))
-    return F.conv2d(x, weight, bias, padding=1)
+    return strips.run(strips.DENSE, x, None, weight, (weight, bias))
 
 
 def depthwise(x: Tensor, taps: Tensor, bias: Tensor | None = None) -> Tensor:

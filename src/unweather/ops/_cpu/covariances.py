@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from unweather.ops import memory
-from unweather.ops._cpu.running import Array, helper, kernel, launch, reordered
+from unweather.ops._cpu.running import Array, helper, inlined, kernel, launch, reordered
 from unweather.ops._cpu.scores import softmax
 from unweather.ops._cpu.simd import LANES, get, put
 from unweather.ops._cpu.threads import on_threads
@@ -43,66 +43,72 @@ def _measure(x: Array, at: int, work: Array, depth: int, places: int, to: int) -
             put(work, to + other * depth + row, total / np.float32(places))
 
 
+@inlined
+def _to_unit_length(
+    table: Array, entries: int, offsets: int, heat: Any, work: Array, covariance: int, to: int,
+    depth: int, places: int,
+) -> None:  # fmt: skip
+    """For a slice of q or k, whose rows get the length `heat`: their gains and then their means."""
+    for row in range(depth):
+        gain = get(table, entries + row)
+        mean = gain * get(work, covariance + depth * depth + row) + get(table, offsets + row)
+        square = gain * gain * get(work, covariance + row * (depth + 1)) + mean * mean
+        scale = heat / np.sqrt(max(square, LEAST_SQUARE / places))
+        put(work, to + row, gain * scale)
+        put(work, to + depth + row, mean * scale)
+
+
+@inlined
+def _mix_centred(
+    work: Array, matrix: int, levels: int, depth: int, places: int, out: Array, start: int
+) -> None:
+    for row in range(depth):
+        to = start + row * places
+        for place in range(to, to + places):
+            put(out, place, get(work, levels + row))
+        for other in range(depth):
+            weight = get(work, matrix + row * depth + other)
+            for place in range(places):
+                centred = get(work, other * places + place)
+                put(out, to + place, get(out, to + place) + weight * centred)
+
+
 @helper
 def _attend_share(work: Array, begin: int, end: int, arguments: Any) -> None:
     x, table, fuse_bias, temperature, out, groups, slices, depth, places = arguments
     matrix, covariance = depth * places, depth * (places + depth)
-    means = covariance + depth * depth
-    # For q and then for k, at unit length: each row's gain, and then each row's mean.
-    sides, levels, scores = means + depth, means + 5 * depth, means + 6 * depth
+    means, apart = covariance + depth * depth, slices * groups * depth
+    queries, keys = means + depth, means + 3 * depth
+    levels, scores = means + 5 * depth, means + 6 * depth
     for task in range(begin, end):
-        group, apart = task % groups, slices * groups * depth
+        group = task % groups
         _measure(x, task * depth * places, work, depth, places, covariance)
         for place in range(matrix, covariance):
             put(work, place, 0)
         for row in range(depth):
             put(work, levels + row, get(fuse_bias, group * depth + row))
-        for part in range(slices):
-            entries = (part * groups + group) * depth
-            for side in range(2):
-                for row in range(depth):
-                    entry, to = entries + side * apart + row, sides + 2 * side * depth + row
-                    gain = get(table, entry)
-                    mean = gain * get(work, means + row) + get(table, entry + 3 * apart)
-                    square = gain * gain * get(work, covariance + row * (depth + 1)) + mean * mean
-                    scale = 1 / np.sqrt(max(square, LEAST_SQUARE / places))
-                    scale *= 1 if side else get(temperature, part * groups + group)
-                    put(work, to, gain * scale)
-                    put(work, to + depth, mean * scale)
+        for head in range(group, slices * groups, groups):
+            q, k, v = head * depth, head * depth + apart, head * depth + 2 * apart
+            for at, heat, to in ((q, get(temperature, head), queries), (k, np.float32(1), keys)):
+                _to_unit_length(
+                    table, at, at + 3 * apart, heat, work, covariance, to, depth, places
+                )
             for row in range(depth):
-                gain, mean = get(work, sides + row), get(work, sides + depth + row)
+                gain, mean = get(work, queries + row), get(work, queries + depth + row)
                 for other in range(depth):
-                    key, shared = (
-                        sides + 2 * depth + other,
-                        get(work, covariance + row * depth + other),
-                    )
+                    shared = get(work, covariance + row * depth + other) * get(work, keys + other)
                     put(
-                        work,
-                        scores + other,
-                        gain * shared * get(work, key) + mean * get(work, key + depth),
+                        work, scores + other, gain * shared + mean * get(work, keys + depth + other)
                     )
-                share = softmax(work, scores, depth) * get(table, entries + 6 * apart + row)
+                share = softmax(work, scores, depth) * get(table, q + 6 * apart + row)
                 level = get(work, levels + row)
                 for other in range(depth):
-                    weight, entry = share * get(work, scores + other), entries + 2 * apart + other
-                    to, gain = matrix + row * depth + other, get(table, entry)
+                    weight, gain = share * get(work, scores + other), get(table, v + other)
+                    to, offset = matrix + row * depth + other, get(table, v + 3 * apart + other)
                     put(work, to, get(work, to) + weight * gain)
-                    level += weight * (
-                        gain * get(work, means + other) + get(table, entry + 3 * apart)
-                    )
+                    level += weight * (gain * get(work, means + other) + offset)
                 put(work, levels + row, level)
-        for row in range(depth):
-            to = (task * depth + row) * places
-            for place in range(to, to + places):
-                put(out, place, get(work, levels + row))
-            for other in range(depth):
-                weight = get(work, matrix + row * depth + other)
-                for place in range(places):
-                    put(
-                        out,
-                        to + place,
-                        get(out, to + place) + weight * get(work, other * places + place),
-                    )
+        _mix_centred(work, matrix, levels, depth, places, out, task * depth * places)
 
 
 @kernel

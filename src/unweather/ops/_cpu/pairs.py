@@ -1,6 +1,5 @@
 """Vectors whose lanes each hold two numbers of 16 bits, in the bits of a float."""
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -8,7 +7,6 @@ from numba import types
 from numba.extending import intrinsic
 
 from unweather.ops._cpu.simd import (
-    FLOATS,
     HALF,
     INTEGERS,
     LANES,
@@ -16,6 +14,7 @@ from unweather.ops._cpu.simd import (
     address_of,
     integers_like,
     lanewise,
+    on_bits,
     some_lanes,
 )
 
@@ -67,14 +66,6 @@ def multiply_add_pairs(_: Any, a: Any, b: Any, total: Any) -> Any:
     return lanewise(build, a, b, total)
 
 
-def _on_bits(build: Callable[..., Any]) -> Callable[..., Any]:
-    def built(builder: Any, *vectors: Any) -> Any:
-        bits = (builder.bitcast(vector, INTEGERS) for vector in vectors)
-        return builder.bitcast(build(builder, *bits), FLOATS)
-
-    return built
-
-
 def _each(number: int) -> Any:
     return INTEGERS([number] * LANES)
 
@@ -85,17 +76,17 @@ def pair_of_bfloat16(_: Any, first: Any, second: Any) -> Any:
         low, high = (builder.add(side, _each(0x8000)) for side in sides)
         return builder.or_(builder.lshr(low, _each(16)), builder.and_(high, _each(-0x10000)))
 
-    return lanewise(_on_bits(build), first, second)
+    return lanewise(on_bits(build), first, second)
 
 
 @intrinsic
 def first_bfloat16(_: Any, both: Any) -> Any:
-    return lanewise(_on_bits(lambda builder, bits: builder.shl(bits, _each(16))), both)
+    return lanewise(on_bits(lambda builder, bits: builder.shl(bits, _each(16))), both)
 
 
 @intrinsic
 def second_bfloat16(_: Any, both: Any) -> Any:
-    return lanewise(_on_bits(lambda builder, bits: builder.and_(bits, _each(-0x10000))), both)
+    return lanewise(on_bits(lambda builder, bits: builder.and_(bits, _each(-0x10000))), both)
 
 
 @intrinsic

@@ -42,5 +42,5 @@ def launch(
 
 def _for_numba(argument: Tensor | Array | float | None) -> Array | float:
     if isinstance(argument, Tensor):
-        return argument.contiguous().numpy(force=argument.requires_grad).ravel()
+        return argument.contiguous().numpy().ravel()
     return NOTHING if argument is None else argument

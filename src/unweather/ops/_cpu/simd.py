@@ -196,12 +196,17 @@ def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return lanewise(build, a, b, then, otherwise)
 
 
-def _larger(builder: Any, a: Any, b: Any) -> Any:
-    bits = integers_like(a)
-    left, right = builder.bitcast(a, bits), builder.bitcast(b, bits)
-    return builder.bitcast(
-        builder.select(builder.icmp_unsigned(">", left, right), left, right), a.type
-    )
+def on_bits(build: Callable[..., Any]) -> Callable[..., Any]:
+    """For `lanewise`: a `build` that takes and gives the vectors as int32."""
+
+    def built(builder: Any, *vectors: Any) -> Any:
+        bits = (builder.bitcast(vector, integers_like(vector)) for vector in vectors)
+        return builder.bitcast(build(builder, *bits), vectors[0].type)
+
+    return built
+
+
+_larger = on_bits(lambda builder, a, b: builder.select(builder.icmp_unsigned(">", a, b), a, b))
 
 
 @intrinsic
@@ -213,22 +218,13 @@ def larger(_: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def add_to_exponent(_: Any, x: Any, low_bits: Any) -> Any:
     """x · 2ⁿ, where n is the integer in the last nine bits of the other."""
-
-    def build(builder: Any, x: Any, low_bits: Any) -> Any:
-        bits = integers_like(x)
-        shifted = builder.shl(builder.bitcast(low_bits, bits), bits(23))
-        return builder.bitcast(builder.add(builder.bitcast(x, bits), shifted), x.type)
-
+    build = on_bits(lambda builder, x, n: builder.add(x, builder.shl(n, n.type(23))))
     return lanewise(build, x, low_bits)
 
 
 @intrinsic
 def add_bits(_: Any, a: Any, b: Any) -> Any:
-    def build(builder: Any, *sides: Any) -> Any:
-        total = builder.add(*(builder.bitcast(side, integers_like(side)) for side in sides))
-        return builder.bitcast(total, sides[0].type)
-
-    return lanewise(build, a, b)
+    return lanewise(on_bits(ir.IRBuilder.add), a, b)
 
 
 @intrinsic
@@ -236,11 +232,9 @@ def mantissa(_: Any, x: Any) -> Any:
     """From 1 to 2."""
 
     def build(builder: Any, x: Any) -> Any:
-        bits = integers_like(x)
-        fraction = builder.and_(builder.bitcast(x, bits), bits(2**23 - 1))
-        return builder.bitcast(builder.or_(fraction, bits(127 << 23)), x.type)
+        return builder.or_(builder.and_(x, x.type(2**23 - 1)), x.type(127 << 23))
 
-    return lanewise(build, x)
+    return lanewise(on_bits(build), x)
 
 
 @intrinsic

@@ -110,7 +110,10 @@ def on_threads(_: Any, function: Any, work: Any, tasks: Any, grain: Any, argumen
             inner.sext(_openmp(inner, name), cgutils.intp_t)
             for name in ("omp_get_thread_num", "omp_get_num_threads")
         )
-        with cgutils.for_range_slice(inner, first, count_rows(inner, division[0]), step) as (row, _):
+        with cgutils.for_range_slice(inner, first, count_rows(inner, division[0]), step) as (
+            row,
+            _,
+        ):
             inner.branch(again := inner.append_basic_block())
             inner.position_at_end(again)
             part = cgutils.unpack_tuple(inner, _call(context, inner, claim, *division, row))
