@@ -96,7 +96,7 @@ def test_the_published_schedule(name):
 @pytest.mark.parametrize("name", sorted(NAMED.keys() - {"classify"}))
 def test_named_recipes_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for folder in ("pairs", "low-light", "real-noise"):
+    for folder in ("pairs", "low-light", "real-noise", "reside"):
         save_pairs(tmp_path / "data" / folder, [0])
     for folder in ("photos", "scenes", "rain-layers", "outdoors", "pale", "real-fog"):
         save(tmp_path / "data" / folder / "a.png", scene(0))

@@ -53,8 +53,8 @@ def train(
 
     Args:
         recipes: A TOML file, or a name: quick, small, classify, hog, priornet, priornet-colour,
-            priornet-polish, priornet-detector, priornet-judge, histoformer, hogformer or code. Of
-            several, each starts from the weights of the last.
+            priornet-polish, priornet-detector, priornet-judge, priornet-haze, histoformer,
+            hogformer or code. Of several, each starts from the weights of the last.
         variant: One of the recipe's variants.
     """
     from unweather import hardware, training

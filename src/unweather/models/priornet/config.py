@@ -99,6 +99,6 @@ PRESETS = {
         widths=(48, 96, 160),
         encoder_blocks=(1, 2, 1),
         global_width=32,
-        thresholds=(2.3, -0.5, -2.0, 4.8, -3.0),
+        thresholds=(2.3, -0.5, -2.0, 6.0, -3.0),
     )
 }
