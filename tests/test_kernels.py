@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_ops import needs_kernels
 from torch.nn.modules.module import register_module_forward_hook
+from torch.nn.utils import prune
 
 import unweather
 from unweather import layers, ops
@@ -393,6 +394,16 @@ def test_an_order_that_is_no_permutation_stays_in_bounds():
     with on_kernels():
         assert torch.isin(order.apply(x), x).all()
         assert order.undo(x).max() <= x.max()
+
+
+@pytest.mark.parametrize("name", ["HistogramAttention", "CondensedAttention", "GatedFeedForward"])
+@torch.no_grad()
+def test_a_pruned_layer_with_a_norm_around_it_follows_its_weights(name):
+    layer, x, around = getattr(layers, name)(8), torch.randn(1, 8, 9, 7), ops.Norm(8, None, None, 1)
+    for part in layer.modules():
+        if isinstance(part, torch.nn.Conv2d):
+            prune.l1_unstructured(part, "weight", 0.5).weight_orig.mul_(2)
+    assert_near(layer(x, around=around), x + layer(around(x)))
 
 
 def test_a_hook_keeps_what_a_layer_gave():

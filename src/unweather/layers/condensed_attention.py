@@ -58,8 +58,8 @@ class CondensedAttention(nn.Module):
             return out
         if not (is_dense(first) and is_dense(last)):
             return x + self.forward(around(x))
-        squeezed = ops.normed_pointwise(x, around, first.weight, first.bias)
-        return ops.add_pointwise(x, self._attend(squeezed), last.weight, last.bias)
+        squeezed = ops.normed_pointwise(x, around, weight_of(first), first.bias)
+        return ops.add_pointwise(x, self._attend(squeezed), weight_of(last), last.bias)
 
     def _attend(self, x: Tensor) -> Tensor:
         height, width = x.shape[2:]

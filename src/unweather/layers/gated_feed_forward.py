@@ -56,10 +56,8 @@ class _Contrast(nn.Module):
 
     def folded_into(self, project: Tensor) -> Tensor:
         """The projection of (1 + s) y - s g, as one of y with g as a further channel."""
-        weight, corners = (
-            project.flatten(1),
-            torch.eye(4, dtype=project.dtype, device=project.device),
-        )
+        weight = project.flatten(1)
+        corners = torch.eye(4, dtype=weight.dtype, device=weight.device)
         scales = (self.scale.view(-1, 1, 1) * corners).flatten(0, 1)
         with ops.without_autocast(weight):
             folded = torch.cat([weight * (1 + scales.sum(1)), weight @ -scales], 1)
