@@ -72,6 +72,10 @@ CASES = {
         lambda x, *weights: ops.product_of_mixes(*weights, x.flatten(2)),
         lambda b, c, h, w: [(b, c, c)] * 2,
     ),
+    "product_of_mixes then": (
+        lambda x, *weights: ops.product_of_mixes(*weights[:2], x.flatten(2), then=weights[2]),
+        lambda b, c, h, w: [(b, c, c), (b, c, c), (c, c, 1, 1)],
+    ),
     "cosines": (lambda x, y: ops.cosines(x.flatten(2), y), lambda b, c, h, w: [(b, 5, h * w)]),
     "affinities": (
         lambda x, y, heat: ops.affinities(3 * heat, x.flatten(2).repeat(2, 1, 1), y),
@@ -97,10 +101,11 @@ CASES = {
         lambda x, *w: ops.gate_scales(x, *w[:3], None, w[3]),
         lambda b, c, h, w: [(24, c, 1, 1), (3, 1, 5, 5), (3, 1, 3, 3), (c, 12, 1, 1)],
     ),
-    "gate_scales shared": (
-        lambda x, *w: ops.gate_scales(x, *w[:3], w[3:5], w[5]),
+    "gate_scales with contrast": (
+        lambda x, *w: ops.gate_scales(x, *w[:3], ops.Contrast(*w[3:6]), w[6]),
         lambda b, c, h, w: [
-            (16, c, 1, 1), (2, 1, 5, 5), (2, 1, 3, 3), (1, 2, 1, 1), (1,), (c, 12, 1, 1)
+            (16, c, 1, 1), (2, 1, 5, 5), (2, 1, 3, 3), (1, 2, 1, 1), (1,), (1, 2, 1, 1),
+            (c, 8, 1, 1),
         ],
     ),
     "gate_pairs": (

@@ -40,12 +40,11 @@ class GatedFeedForward(nn.Module):
 
     def forward(self, x: Tensor, *, around: ops.Norm | None = None) -> Tensor:
         """With a norm `around` it, x + forward(norm(x)) in fewer passes."""
-        shared, project = None, weight_of(self.project)
-        if self.contrast is not None:
-            shared = weight_of(self.contrast.shared), self.contrast.shared.bias
-            project = self.contrast.folded_into(project)
-        filters = weight_of(self.dense), weight_of(self.dilated)
-        return ops.gate_scales(x, weight_of(self.expand), *filters, shared, project, around)
+        contrast = None
+        if (part := self.contrast) is not None:
+            contrast = ops.Contrast(weight_of(part.shared), part.shared.bias, part.scale)
+        filters = weight_of(self.expand), weight_of(self.dense), weight_of(self.dilated)
+        return ops.gate_scales(x, *filters, contrast, weight_of(self.project), around)
 
 
 class _Contrast(nn.Module):
@@ -53,12 +52,3 @@ class _Contrast(nn.Module):
         super().__init__()
         self.shared = convolution(channels, 1, bias=True)
         self.scale = nn.Parameter(torch.full((1, channels, 1, 1), 1e-5))
-
-    def folded_into(self, project: Tensor) -> Tensor:
-        """The projection of (1 + s) y - s g, as one of y with g as a further channel."""
-        weight = project.flatten(1)
-        corners = torch.eye(4, dtype=weight.dtype, device=weight.device)
-        scales = (self.scale.view(-1, 1, 1) * corners).flatten(0, 1)
-        with ops.without_autocast(weight):
-            folded = torch.cat([weight * (1 + scales.sum(1)), weight @ -scales], 1)
-        return folded[:, :, None, None]

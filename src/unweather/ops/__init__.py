@@ -21,6 +21,7 @@ from unweather.ops.dct import dct2, dct_basis, idct2
 from unweather.ops.dense import convolve_3x3, convolve_squares, linear, residual_block
 from unweather.ops.excitation import Filters, excite, squeeze
 from unweather.ops.filtering import (
+    Contrast,
     compare_spread,
     convolve,
     depthwise,
@@ -60,6 +61,7 @@ from unweather.ops.slices import Slicing, attend_over_channels, attend_over_posi
 from unweather.ops.votes import direction_votes, rank_cells, weighted_direction
 
 __all__ = [
+    "Contrast",
     "Filters",
     "Norm",
     "Order",

@@ -27,6 +27,8 @@ class Norm(NamedTuple):
         if self.suits_kernels(x, trains=True) and x.is_contiguous():
             from unweather.ops._cpu import norms
 
+            if self.gain is None and self.offset is None and not needs_gradient(x):
+                return norms.run(x, None, self.epsilon, False)
             ones = x.new_ones(self.channels)
             gain = ones if self.gain is None else self.gain
             offset = 0 * ones if self.offset is None else self.offset
@@ -109,19 +111,23 @@ def mix_rows(weights: Tensor, x: Tensor, overwrite: bool = False) -> Tensor:
     return weights @ x
 
 
-def product_of_mixes(first: Tensor, second: Tensor, x: Tensor, overwrite: bool = False) -> Tensor:
-    """`mix_rows` by each of two weights, multiplied."""
-    if suit_kernels(x, first, second, trains=False) and x.dim() == first.dim() == 3:
+def product_of_mixes(
+    first: Tensor, second: Tensor, x: Tensor, overwrite: bool = False, then: Tensor | None = None
+) -> Tensor:
+    """`mix_rows` by each of two weights, multiplied, and `then` by a square 1x1 convolution's."""
+    if (
+        suit_kernels(x, first, second, then, trains=False)
+        and x.dim() == first.dim() == 3
+        and first.shape == second.shape
+        and first.shape[::2] == x.shape[:2]
+        and (then is None or then.shape == (first.shape[1], first.shape[1], 1, 1))
+    ):
         from unweather.ops._cpu import products
 
-        if first.shape == second.shape and first.shape[::2] == x.shape[:2]:
-            return products.mix(
-                torch.cat([first, second], 1),
-                x,
-                gated=True,
-                over=overwrite and may_overwrite(),
-            )
-    return mix_rows(first, x) * mix_rows(second, x)
+        both, over = torch.cat([first, second], 1), overwrite and may_overwrite()
+        return products.mix(both, x, gated=True, over=over, then=then)
+    product = mix_rows(first, x) * mix_rows(second, x)
+    return product if then is None else pointwise(product[..., None], then)[..., 0]
 
 
 def cosines(a: Tensor, b: Tensor) -> Tensor:

@@ -3,6 +3,8 @@
 All pad with zeros to keep the size of (B, C, H, W).
 """
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,6 +13,14 @@ from unweather.ops.channels import Affine, Norm, affinities, fits_pointwise, poi
 from unweather.ops.kernels import in_int16, suit_kernels
 
 Pair = tuple[Tensor, ...]
+
+
+class Contrast(NamedTuple):
+    """y + scale (y - gelu(a 1x1 convolution of y to one channel)). `scale` is (1, C, 1, 1)."""
+
+    weight: Tensor
+    bias: Tensor | None
+    scale: Tensor
 
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -110,43 +120,57 @@ def gate_scales(
     expand: Tensor,
     dense: Tensor,
     dilated: Tensor,
-    shared: Affine | None,
+    contrast: Contrast | None,
     project: Tensor,
     around: Norm | None = None,
 ) -> Tensor:
     """Expand and shuffle into a and b, take dense(a) · mish(dilated(b)), unshuffle and project.
 
-    With `shared`, a 1x1 convolution to one channel, the gelu of that is one more channel. With a
-    norm `around` it, all this is done to norm(x), and added to x.
+    The `contrast` comes before the unshuffle. With a norm `around` it, all this is done to norm(x),
+    and added to x.
     """
-    count, extra = len(dense), () if shared is None else shared
+    count = len(dense)
     if (
-        suit_kernels(x, expand, dense, dilated, project, *extra, trains=False)
+        suit_kernels(x, expand, dense, dilated, project, *contrast or (), trains=False)
         and x.dim() == 4
         and expand.shape == (8 * count, x.shape[1], 1, 1)
         and (dense.shape, dilated.shape) == ((count, 1, 5, 5), (count, 1, 3, 3))
-        and fits_pointwise(4 * (count + bool(shared)), project)
-        and (shared is None or (len(shared[0]) == 1 and fits_pointwise(count, *shared)))
+        and fits_pointwise(4 * count, project)
+        and (contrast is None or _fits_contrast(count, contrast))
         and _suits_around(around, x, project)
     ):
         from unweather.ops._cpu import strips
 
-        weight, bias = shared or (x.new_zeros(count), None)
-        table = torch.cat([dense.flatten(1), dilated.flatten(1), weight.reshape(count, 1)], 1)
-        taps = torch.cat([table.flatten(), x.new_zeros(1) if bias is None else bias])
+        parts = [torch.cat([dense.flatten(1), dilated.flatten(1)], 1)]
+        if contrast is not None:
+            weight, bias, scale = contrast
+            parts += [weight, scale, x.new_zeros(1) if bias is None else bias]
+        taps = torch.cat([part.flatten() for part in parts])
         return strips.run(strips.SCALES, x, (expand, None), taps, (project, None), around)
     if around is not None:
-        return x + gate_scales(around(x), expand, dense, dilated, shared, project)
+        return x + gate_scales(around(x), expand, dense, dilated, contrast, project)
     gated = _gated_scales(pointwise(x, expand), dense, dilated)
-    if shared is None:
+    if contrast is None:
         return pointwise(gated, project)
-    # The shared part, at each corner, is four more outputs of the projection.
-    (weight, bias), (own, after) = shared, project.split([4 * count, 4], 1)
+    return _project_with_contrast(gated, project, contrast)
+
+
+def _fits_contrast(channels: int, contrast: Contrast) -> bool:
+    weight, bias, scale = contrast
+    return weight.shape == scale.shape == (1, channels, 1, 1) and fits_pointwise(
+        channels, weight, bias
+    )
+
+
+def _project_with_contrast(gated: Tensor, project: Tensor, contrast: Contrast) -> Tensor:
+    """In one pass over the wide map: the shared part, at each corner, is four more outputs."""
+    (weight, bias, scale), by_corner = contrast, project.reshape(len(project), -1, 4, 1)
+    scaled = by_corner * scale
     corners = torch.eye(4, dtype=weight.dtype, device=weight.device)[:, None] * weight[..., 0]
-    weights = torch.cat([own, corners.reshape(4, -1, 1, 1)])
+    weights = torch.cat([(by_corner + scaled).view_as(project), corners.reshape(4, -1, 1, 1)])
     out, common = pointwise(gated, weights).split([len(project), 4], 1)
     common = F.gelu(common if bias is None else common + bias.to(common))
-    return pointwise(common, after).add(out)
+    return pointwise(common, -scaled.sum(1)[..., None]).add(out)
 
 
 def _gated_scales(x: Tensor, dense: Tensor, dilated: Tensor) -> Tensor:

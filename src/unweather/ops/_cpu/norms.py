@@ -15,13 +15,14 @@ from unweather.ops._cpu.simd import SPAN, get, load_wide, multiply_add, repeat_w
 from unweather.ops._cpu.threads import on_threads
 
 
-def _run(x: Tensor, other: Tensor, epsilon: float, backward: bool) -> Tensor:
-    batch, channels, pixels = *x.shape[:2], x[0, 0].numel()
+def run(x: Tensor, other: Tensor | None, epsilon: float, backward: bool) -> Tensor:
+    """`other` is the gains and the offsets, if any, or going backward the gradient."""
+    batch, channels, pixels = *x.shape[:2], x.shape[2:].numel()
     chunk, out = chunk_for(2 * channels, pixels), memory.empty(*x.shape)
     pitch = pitch_for(chunk)
     launch(
         _norm, batch * -(-pixels // chunk), 2 * channels * pitch,
-        x, other, out, float(epsilon), backward, channels, pixels, chunk, pitch,
+        x, other, out, float(epsilon), backward, channels, pixels, chunk, pitch, zeroed=False,
     )  # fmt: skip
     return out
 
@@ -33,18 +34,18 @@ class Norm(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, affine: Tensor, epsilon: float) -> Tensor:
         ctx.save_for_backward(x, affine)
         ctx.epsilon = epsilon
-        return _run(x, affine, epsilon, False)
+        return run(x, affine, epsilon, False)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x, affine), of_affine = ctx.saved_tensors, None
         if ctx.needs_input_grad[1]:
-            unit = _run(x, affine.new_tensor([[1], [0]]).expand_as(affine), ctx.epsilon, False)
+            unit = run(x, None, ctx.epsilon, False)
             of_affine = torch.stack([unit.mul_(gradient).sum((0, 2, 3)), gradient.sum((0, 2, 3))])
         if not affine[0].eq(1).all():
             gradient = gradient * affine[0, :, None, None]
-        return _run(x, gradient, ctx.epsilon, True), of_affine, None
+        return run(x, gradient, ctx.epsilon, True), of_affine, None
 
 
 @helper
@@ -55,8 +56,9 @@ def _normalise(
         mean, squares = moments(work, place, pitch, rows, True)
         scale = 1 / sqrt(squares / rows + epsilon)
         for row in range(rows):
-            unit = (load_wide(work, place + row * pitch) - mean) * scale
-            value = multiply_add(unit, get(affine, row), get(affine, rows + row))
+            value = (load_wide(work, place + row * pitch) - mean) * scale
+            if len(affine):
+                value = multiply_add(value, get(affine, row), get(affine, rows + row))
             store(work, place + row * pitch, value)
 
 

@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from unweather.ops import memory
 from unweather.ops._cpu.comparing import gram
-from unweather.ops._cpu.rows import ROWS, add_rows, copy_rows, multiply, pitch_for
+from unweather.ops._cpu.rows import NO_NORM, ROWS, add_rows, copy_rows, multiply, pitch_for
 from unweather.ops._cpu.running import Array, helper, kernel, launch
 from unweather.ops._cpu.simd import LANES, load, store
 from unweather.ops._cpu.threads import on_threads
@@ -28,11 +28,12 @@ def chunk_for(rows: int, pixels: int) -> int:
 def mix(
     weight: Tensor, x: Tensor, bias: Tensor | None = None, *, gated: bool = False,
     over: bool = False, norm: Norm | None = None, onto: Tensor | None = None,
+    then: Tensor | None = None,
 ) -> Tensor:  # fmt: skip
     """(1 or B, M, K) by (B, K, N). `gated` multiplies the two halves of the result.
 
     With `over`, a result of x's shape may be written over it. `norm` comes before the product, and
-    `onto` is added after it.
+    `onto` is added after it. A square weight may `then` mix the gated result again.
     """
     (batch, depth, pixels), rows = x.shape, weight.shape[1]
     (table, _, _, epsilon), chunk = lay_out(weight, bias, norm), chunk_for(depth + rows, pixels)
@@ -42,7 +43,7 @@ def mix(
     launch(
         _mix, batch * -(-pixels // chunk), (depth + rows + ROWS) * pitch,
         table, step, x, out, rows, out.shape[1], depth, pixels, chunk, pitch, in_int16(),
-        epsilon, onto, zeroed=False,
+        epsilon, onto, None if then is None else lay_out(then, None).table, zeroed=False,
     )  # fmt: skip
     return out
 
@@ -87,7 +88,7 @@ class Gram(torch.autograd.Function):
 @helper
 def _mix_share(work: Array, begin: int, end: int, arguments: Any) -> None:
     table, step, x, out, rows, kept, depth, pixels, chunk, pitch, int16 = arguments[:11]
-    epsilon, onto = arguments[11:]
+    epsilon, onto, then = arguments[11:]
     chunks, mixed = (pixels + chunk - 1) // chunk, depth * pitch
     for task in range(begin, end):
         image, start = task // chunks, task % chunks * chunk
@@ -101,10 +102,16 @@ def _mix_share(work: Array, begin: int, end: int, arguments: Any) -> None:
         if kept < rows:
             for place in range(mixed, mixed + kept * pitch, LANES):
                 store(work, place, load(work, place) * load(work, place + kept * pitch))
+        result = mixed + kept * pitch if len(then) else mixed
+        if len(then):
+            nothing = x, 0, 0, 0
+            multiply(
+                then, 0, kept, kept, work, mixed, result, pitch, count, NO_NORM, int16, nothing
+            )
         if len(onto):
-            add_rows(work, mixed, pitch, onto, out, to, pixels, kept, count)
+            add_rows(work, result, pitch, onto, out, to, pixels, kept, count)
         else:
-            copy_rows(work, mixed, pitch, out, to, pixels, kept, count)
+            copy_rows(work, result, pitch, out, to, pixels, kept, count)
 
 
 @kernel

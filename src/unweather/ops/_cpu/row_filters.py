@@ -112,14 +112,32 @@ _times_mish, _times_rough_mish = _gating_by(mish), _gating_by(rough_mish)
 
 
 @helper
+def _add_contrast(
+    work: Array, at: int, taps: Array, weights: int, channels: int, pitch: int, width: int
+) -> None:
+    scales, bias = weights + channels, get(taps, weights + 2 * channels)
+    for corner in range(at, at + 4 * pitch, pitch):
+        for first in range(corner, corner + width, SPAN):
+            total = repeat_wide(bias)
+            for channel in range(channels):
+                value = load_wide(work, first + 4 * channel * pitch)
+                total = multiply_add(get(taps, weights + channel), value, total)
+            shared = gelu(total)
+            for channel in range(channels):
+                place, scale = first + 4 * channel * pitch, get(taps, scales + channel)
+                value = load_wide(work, place)
+                store(work, place, multiply_add(scale, value - shared, value))
+
+
+@helper
 def gate_scales(
     work: Array, rows: Any, taps: Array, half: int, to: int, spare: int, pitch: int, width: int,
-    shares: bool, int16: bool,
+    int16: bool,
 ) -> None:  # fmt: skip
     lower = 2 * pitch
     shuffled = rows[0], rows[0] + lower, rows[1], rows[1] + lower, rows[2], rows[2] + lower
     for channel in range(half // 4):
-        first, begin = 35 * channel, 4 * channel * pitch
+        first, begin = 34 * channel, 4 * channel * pitch
         for at in range(begin, begin + width, SPAN):
             s0 = s1 = s2 = s3 = repeat_wide(0)
             for row in range(5):
@@ -135,14 +153,8 @@ def gate_scales(
                 _times_rough_mish(work, to + at, spare, width)
             else:
                 _times_mish(work, to + at, spare, width)
-    if shares:
-        for at in range(to, to + 4 * pitch, pitch):
-            for place in range(at, at + width, SPAN):
-                total = repeat_wide(get(taps, 35 * (half // 4)))
-                for channel in range(half // 4):
-                    value = load_wide(work, place + 4 * channel * pitch)
-                    total = multiply_add(get(taps, 35 * channel + 34), value, total)
-                store(work, place + half * pitch, gelu(total))
+    if len(taps) > 34 * (half // 4):
+        _add_contrast(work, to, taps, 34 * (half // 4), half // 4, pitch, width)
 
 
 @helper

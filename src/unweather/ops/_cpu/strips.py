@@ -34,8 +34,7 @@ SPREAD, SCALES, PAIRS, DENSE = range(4)
 
 SPREAD: 9. There is no projection. With fewer outputs than channels, the first four fifths are
     compared into tallies, or if there are none, written in pairs.
-SCALES: 25 for a, 9 for b, and its weight in the shared part; after all, that part's bias. The
-    filtered channels are followed by the four of gelu(shared).
+SCALES: 25 for a and 9 for b. After all may come a contrast's weights, its scales and its bias.
 PAIRS: 49 and a bias for the feature, and the same for the gate.
 DENSE: none, and no expansion. The projection takes the nine shifts of each channel.
 """
@@ -168,8 +167,7 @@ def _strips_share(work: Array, begin: int, end: int, arguments: Any) -> None:
                 at = near[tap // 3] + tap % 3 - 1
                 copy_rows(work, at, pitch, work, gated + tap * pitch, 9 * pitch, channels, width)
         elif kind == SCALES:
-            half = expanded // 2
-            gate_scales(work, near, taps, half, gated, given, pitch, width, filtered > half, int16)
+            gate_scales(work, near, taps, expanded // 2, gated, given, pitch, width, int16)
         else:
             above = _slot(starts, y - 3, height, slots), _slot(starts, y - 2, height, slots)
             below = _slot(starts, y + 2, height, slots), _slot(starts, y + 3, height, slots)

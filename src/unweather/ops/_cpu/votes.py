@@ -31,7 +31,8 @@ def vote(x: Tensor, bins: int) -> Tensor:
     """(B, C, H, W) to the sums of m in each bin; with no bins, to the sum of m o."""
     (batch, channels, height, width), rows = x.shape, max(1, bins)
     out, pitch = memory.empty(batch, rows, height, width), pitch_for(width)
-    launch(_vote, batch * height, (rows + 10) * pitch, x, out, bins, channels, height, width, pitch)
+    sizes = bins, channels, height, width, pitch
+    launch(_vote, batch * height, (rows + 10) * pitch, x, out, *sizes, zeroed=False)
     return out
 
 
