@@ -79,24 +79,21 @@ class OrderedAttention(nn.Module, ABC):
     def _mix(self, x: Tensor, norm: ops.Norm | None) -> tuple[Tensor, Undo]:
         """All but the last undoing."""
         shape, project = x.shape, self.project
-        bare = norm is not None and is_dense(project) and not is_hooked(project)
+        plain = is_dense(project) and project.bias is None
+        bare = norm is not None and plain and not is_hooked(project)
         x = x if norm is None else norm(x)
         front, put_back = self.rearrange(x[:, : x.shape[1] // 2])
         if self.heads == 1 and self.shares_order:
             first, second, v = ops.compare_spread(front, x, *self._filters(), self.temperature)
-            then = project.weight if bare and project.bias is None else None
-            mixed = ops.product_of_mixes(first, second, v, overwrite=True, then=then)
-            if then is not None:
-                return mixed.reshape(shape), put_back
-        else:
-            parts = ops.spread_in_pairs(front, x, *self._filters())
-            del front, x  # the next steps need their memory
-            attend = self._attend_as_one if self.heads == 1 else self._attend_in_bins
-            mixed = attend(parts.flatten(3), self._order(parts[:, -1]))
-        mixed = mixed.reshape(shape).contiguous()
-        if bare:
-            return ops.pointwise(mixed, project.weight, project.bias, overwrite=True), put_back
-        return project(mixed), put_back
+            then = project.weight if bare else None
+            mixed = ops.product_of_mixes(first, second, v, overwrite=True, then=then).reshape(shape)
+            return mixed if bare else project(mixed.contiguous()), put_back
+        parts = ops.spread_in_pairs(front, x, *self._filters())
+        del front, x  # the next steps need their memory
+        attend = self._attend_as_one if self.heads == 1 else self._attend_in_bins
+        mixed = attend(parts.flatten(3), self._order(parts[:, -1])).reshape(shape).contiguous()
+        out = ops.pointwise(mixed, project.weight, overwrite=True) if bare else project(mixed)
+        return out, put_back
 
     def _order(self, v: Tensor) -> Order:
         return Order.of(self._whole_bins(self.sort_keys(v.detach()).flatten(2), math.inf))

@@ -27,14 +27,17 @@ class Norm(NamedTuple):
         if self.suits_kernels(x, trains=True) and x.is_contiguous():
             from unweather.ops._cpu import norms
 
-            if self.gain is None and self.offset is None and not needs_gradient(x):
-                return norms.run(x, None, self.epsilon, False)
-            ones = x.new_ones(self.channels)
-            gain = ones if self.gain is None else self.gain
-            offset = 0 * ones if self.offset is None else self.offset
-            return norms.normalised(x, torch.stack([gain, offset]), self.epsilon)
+            if needs_gradient(x, self.gain, self.offset):
+                return norms.normalised(x, self._affine(x), self.epsilon)
+            learned = self.gain is not None or self.offset is not None
+            return norms.run(x, self._affine(x) if learned else None, self.epsilon, False)
         last = x.permute(0, 2, 3, 1)
         return F.layer_norm(last, (self.channels,), *self[1:]).permute(0, 3, 1, 2)
+
+    def _affine(self, x: Tensor) -> Tensor:
+        gain = x.new_ones(self.channels) if self.gain is None else self.gain
+        offset = x.new_zeros(self.channels) if self.offset is None else self.offset
+        return torch.stack([gain, offset])
 
     def suits_kernels(self, x: Tensor, trains: bool = False) -> bool:
         return (

@@ -22,6 +22,8 @@ from unweather.ops._cpu.simd import (
     store,
 )
 
+_SCALE_TAPS = 25 + 9
+
 
 @inlined
 def _columns(work: Array, rows: Any, at: int, t: Any) -> tuple[Vector, Vector, Vector]:
@@ -134,10 +136,10 @@ def gate_scales(
     work: Array, rows: Any, taps: Array, half: int, to: int, spare: int, pitch: int, width: int,
     int16: bool,
 ) -> None:  # fmt: skip
-    lower = 2 * pitch
+    lower, channels = 2 * pitch, half // 4
     shuffled = rows[0], rows[0] + lower, rows[1], rows[1] + lower, rows[2], rows[2] + lower
-    for channel in range(half // 4):
-        first, begin = 34 * channel, 4 * channel * pitch
+    for channel in range(channels):
+        first, begin = _SCALE_TAPS * channel, 4 * channel * pitch
         for at in range(begin, begin + width, SPAN):
             s0 = s1 = s2 = s3 = repeat_wide(0)
             for row in range(5):
@@ -153,8 +155,8 @@ def gate_scales(
                 _times_rough_mish(work, to + at, spare, width)
             else:
                 _times_mish(work, to + at, spare, width)
-    if len(taps) > 34 * (half // 4):
-        _add_contrast(work, to, taps, 34 * (half // 4), half // 4, pitch, width)
+    if len(taps) > _SCALE_TAPS * channels:
+        _add_contrast(work, to, taps, _SCALE_TAPS * channels, channels, pitch, width)
 
 
 @helper
